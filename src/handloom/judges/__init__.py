@@ -1,0 +1,1 @@
+"""Models that look at pictures: VLM clients and the embedded object namer."""

@@ -1,0 +1,32 @@
+"""Loads `transformers` models by name or from a folder. PyTorch is imported here, on first use."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+from handloom.errors import HandloomError
+
+_importing = threading.Lock()
+
+
+def load(name: str, model_class: str, processor_class: str, remedy: str) -> tuple[Any, Any]:
+    """The model, ready on the best device, and its processor."""
+    with _importing:  # the lazy imports of `transformers` are not safe across threads
+        import torch
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        dtype = torch.float32 if device.type == "cpu" else "auto"
+        try:
+            model = getattr(transformers, model_class).from_pretrained(name, dtype=dtype)
+            return model.to(device).eval(), getattr(transformers, processor_class).from_pretrained(name)
+        except (OSError, ValueError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise HandloomError(f"{name}: cannot load this model ({cause}). {remedy}") from error
+
+
+def public_name(name: str) -> str:
+    """A model's name as datasets record it: a folder's path would show the user's home."""
+    return Path(name).name if Path(name).exists() else name

@@ -1,0 +1,55 @@
+"""An embedded image-text model: how well does each phrase describe a picture?"""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from handloom.files import atomic, digest, user_cache
+from handloom.judges.loading import load, public_name
+
+REMEDY = "Connect once so that it can download, or pass --objects none for captions without object names."
+TEXT_BATCH = 64
+
+
+class Matcher:
+    """Unit vectors, whose dot products rank phrases against pictures."""
+
+    def __init__(self, model: str) -> None:
+        self.model, self.name = model, public_name(model)
+        self.lock = threading.RLock()
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        return load(self.model, "AutoModel", "AutoProcessor", REMEDY)
+
+    def phrases(self, texts: Sequence[str]) -> Float[np.ndarray, "text feature"]:
+        """Worked out once for each user."""
+        folder = Path(self.model)
+        version = [(path.name, path.stat().st_mtime_ns) for path in sorted(folder.glob("*.safetensors"))]
+        path = user_cache() / "phrases" / f"{digest(self.model, version, texts)}.npy"
+        with self.lock:
+            if not path.exists():
+                batches = [list(texts[start : start + TEXT_BATCH]) for start in range(0, len(texts), TEXT_BATCH)]
+                # SigLIP reads its last position, so it needs the padding that it was trained with.
+                vectors = [self._embed("text", text=batch, padding="max_length", max_length=64) for batch in batches]
+                with atomic(path) as scratch:
+                    np.save(scratch, np.concatenate(vectors))
+        return np.load(path)
+
+    def pictures(self, pictures: Sequence[np.ndarray]) -> Float[np.ndarray, "picture feature"]:
+        return self._embed("image", images=list(pictures))
+
+    def _embed(self, kind: str, **given: Any) -> np.ndarray:
+        with self.lock:
+            model, processor = self._loaded
+            import torch
+
+            inputs = processor(**given, return_tensors="pt").to(model.device)
+            with torch.inference_mode():
+                vectors = getattr(model, f"get_{kind}_features")(**inputs).pooler_output.float().cpu().numpy()
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -1,0 +1,77 @@
+"""One way to ask a vision-language model, wherever it runs. Replies are kept, so nothing is paid for twice."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import cv2
+import numpy as np
+
+from handloom.files import digest, write_json
+
+Parsed = TypeVar("Parsed")
+ATTEMPTS = 2
+NUDGE = "\nYour last reply was not in this form. Follow it exactly."
+
+
+class BadReply(Exception):
+    """The model answered, but not with what was asked for. The run goes on."""
+
+
+class Backend(Protocol):
+    concurrency: int
+
+    @property
+    def name(self) -> str:
+        """As datasets record it."""
+
+    def complete(self, prompt: str, pictures: Sequence[np.ndarray]) -> str: ...
+
+    def check(self) -> None:
+        """Fails now, rather than after hours of tracking, if the model cannot be had."""
+
+    def close(self) -> None: ...
+
+
+class Vlm:
+    def __init__(self, backend: Backend, cache: Path) -> None:
+        self.backend, self.cache = backend, cache
+
+    def ask(
+        self,
+        prompt: str,
+        parse: Callable[[str], Parsed],
+        pictures: Callable[[], Sequence[np.ndarray]] = list,
+        pictures_id: str = "",
+    ) -> Parsed:
+        """`parse` raises `BadReply`. `pictures_id` stands for the pictures, which are only made if they are sent."""
+        made = None
+        for attempt in range(ATTEMPTS):
+            text = prompt + NUDGE * attempt
+            key = digest(self.backend.name, text, pictures_id)
+            path = self.cache / key[:2] / f"{key}.json"
+            if not path.exists():
+                made = pictures() if made is None else made
+                write_json(path, self.backend.complete(text, made))
+            try:
+                return parse(json.loads(path.read_bytes()))
+            except BadReply:
+                if attempt == ATTEMPTS - 1:
+                    raise
+        raise AssertionError("unreachable")
+
+
+def tiled(pictures: Sequence[np.ndarray], at_most: int) -> list[np.ndarray]:
+    """The same pictures in at most so many, each a grid that reads like a page."""
+    if len(pictures) <= at_most:
+        return list(pictures)
+    together = -(-len(pictures) // at_most)
+    height, width, _ = pictures[0].shape
+    columns = min(together, max(1, round((together * height / width) ** 0.5)))
+    grids = []
+    for start in range(0, len(pictures), together):
+        cells = [*pictures[start : start + together]]
+        cells += [np.zeros_like(cells[0])] * (-len(cells) % columns)
+        grids.append(cv2.vconcat([cv2.hconcat(cells[row : row + columns]) for row in range(0, len(cells), columns)]))
+    return grids

@@ -1,0 +1,103 @@
+"""Instructions from a VLM that sees each action with the palm's future path drawn on it."""
+
+import re
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from handloom.drawing.overlays import Projector, draw_label, draw_path
+from handloom.episode import HEAD, Episode, Rejection, Span
+from handloom.geometry.hand import SIDES
+from handloom.judges.vlm import BadReply, Vlm
+from handloom.language.replies import parse_action, parse_rephrasings
+from handloom.video.read import scaled
+
+FRAMES, FRAME_SIDE_PX = 8, 512
+REPHRASINGS = 5
+MAX_MERGE_GAP_S = 0.5
+
+ACTION_PROMPT = """These numbered frames show one short action, in order. A blue dot marks the palm of the {hand} hand. \
+The line from it, blue to green to red, is where that palm goes next. Dot and line are drawn on and are not objects.
+What does the {hand} hand do? Ignore the other hand. Answer with one short imperative sentence, as a command to a \
+robot: start with a specific verb and name the object. Use no pronouns, and guess nothing from the surroundings. \
+If the hand neither touches nor clearly approaches an object, answer N/A.
+Reply in JSON with two fields: "think", a few words on what you see, and "action", the sentence or N/A."""
+REPHRASE_PROMPT = """Reword this command in five different ways. Keep its meaning, and add no detail. \
+Each is one imperative sentence.
+Command: {caption}
+Reply in JSON with one field, "rephrasings", the list of the five sentences."""
+
+
+@dataclass(frozen=True)
+class Instruct:
+    """Replaces each span's caption. Where the model's reply is unusable, the caption that it had stays."""
+
+    vlm: Vlm
+    requests: Executor  # shared by all episodes, so that its size limits the whole run
+
+    def __call__(self, episode: Episode) -> Iterator[Episode | Rejection]:
+        spans = []
+        answers = self.requests.map(partial(self._describe, episode, Projector(episode)), episode.spans)
+        for span, answer in zip(episode.spans, answers, strict=True):
+            if answer is None:
+                finding = f"{self.vlm.backend.name} saw the {span.hand} hand handle nothing."
+                yield episode.reject("not_an_action", finding, span.start, span.stop, hand=span.hand)
+            else:
+                spans.append(answer)
+        yield replace(episode, spans=tuple(self.requests.map(self._rephrase, self._merged(episode, spans))))
+
+    def _describe(self, episode: Episode, projector: Projector, span: Span) -> Span | None:
+        pictures = partial(action_frames, episode, projector, span)
+        try:
+            caption = self.vlm.ask(ACTION_PROMPT.format(hand=span.hand), parse_action, pictures, span.id)
+        except BadReply:
+            return span
+        return replace(span, caption=caption, author=self.vlm.backend.name) if caption else None
+
+    def _merged(self, episode: Episode, spans: list[Span]) -> list[Span]:
+        merged: list[Span] = []
+        for span in sorted(spans, key=lambda span: (span.hand, span.start)):
+            last = merged[-1] if merged and merged[-1].hand == span.hand else None
+            if (
+                last
+                and span.author == last.author == self.vlm.backend.name
+                and _gist(span.caption) == _gist(last.caption)
+                and span.start - last.stop <= MAX_MERGE_GAP_S * episode.fps
+                and episode.columns["valid.state"][last.stop : span.start, SIDES.index(span.hand)].all()
+            ):
+                merged[-1] = replace(last, id=episode.span(last.start, span.stop, span.hand).id, stop=span.stop)
+            else:
+                merged.append(span)
+        return sorted(merged, key=lambda span: span.start)
+
+    def _rephrase(self, span: Span) -> Span:
+        if span.author != self.vlm.backend.name:
+            return span
+
+        def parse(reply: str) -> list[str]:
+            return [text for text in parse_rephrasings(reply) if text != span.caption][:REPHRASINGS]
+
+        try:
+            return replace(span, rephrasings=tuple(self.vlm.ask(REPHRASE_PROMPT.format(caption=span.caption), parse)))
+        except BadReply:
+            return span
+
+
+def action_frames(episode: Episode, projector: Projector, span: Span) -> list[np.ndarray]:
+    clip = episode.clips[HEAD]
+    small = replace(clip, canvas=scaled(clip.canvas, min(1.0, FRAME_SIDE_PX / max(clip.canvas))))
+    rows = np.linspace(span.start, span.stop - 1, FRAMES).round().astype(int)
+    frames = []
+    for number, (row, picture) in enumerate(zip(rows.tolist(), small.read(rows), strict=True), 1):
+        frames.append(picture.rgb.copy())
+        path_px = projector.palm_path(row, span.stop, SIDES.index(span.hand))
+        draw_path(frames[-1], path_px * np.divide(small.canvas, clip.canvas))
+        draw_label(frames[-1], str(number))
+    return frames
+
+
+def _gist(caption: str) -> list[str]:
+    return [word for word in re.findall(r"\w+", caption.casefold()) if word not in ("a", "an", "the")]

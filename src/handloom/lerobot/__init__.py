@@ -1,0 +1,1 @@
+"""The LeRobot format and its statistics."""

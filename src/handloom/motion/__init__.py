@@ -1,0 +1,1 @@
+"""Hands, camera and cuts, measured from video."""

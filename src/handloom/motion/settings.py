@@ -1,0 +1,22 @@
+"""What a user can say about how motion is measured."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handloom.motion.identity import View
+
+
+class Tracking(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    fov: float | None = Field(None, ge=15, le=170)  # degrees, between the upright picture's left and right edges
+    calibration: Path | None = None
+    view: View = "auto"
+    hand_length_m: float | None = Field(None, ge=0.08, le=0.3)  # from the wrist's crease to the middle fingertip
+    looks_per_s: float = Field(10, ge=3, le=30)  # how often the landmark net runs on each hand
+    cuts: Literal["strokes", "speed_minima"] = "strokes"
+    motion: Path | None = None
+    depth_model: str | None = None
+    nets: Path | None = None

@@ -1,0 +1,1 @@
+"""Recipes, the executor and the work folder."""

@@ -1,0 +1,61 @@
+"""Schedules work on this machine. A thread sees each input through, and hands its heavy steps to the workers."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import loky
+from threadpoolctl import threadpool_limits
+
+from handloom.errors import HandloomError
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+# One thread each: workers are the unit of parallelism, and results do not depend on their number.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Workers:
+    pool: Executor
+    count: int
+
+    def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+        return list(self.pool.map(function, items))
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return self.pool.submit(function, *arguments).result()
+
+
+@contextmanager
+def start_workers(wanted: int | None, jobs: int) -> Iterator[Workers]:
+    """A single worker is a thread, which spares a short job the start of a process."""
+    count = max(1, min(wanted or loky.cpu_count(), jobs))
+    # Unlike the standard pool, loky's needs neither `fork` nor a main guard in the user's script.
+    pool = loky.ProcessPoolExecutor(count, env=ONE_THREAD) if count > 1 else ThreadPoolExecutor(1)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield Workers(pool, count)
+    except BrokenExecutor as error:
+        raise HandloomError(
+            "A worker was killed, most likely for memory. Run the same command with fewer --workers: it resumes."
+        ) from error
+    finally:
+        pool.shutdown(wait=count > 1, **{"kill_workers" if count > 1 else "cancel_futures": True})
+
+
+def in_order(function: Callable[[Item], Result], items: Iterable[Item], at_once: int) -> Iterator[Result]:
+    """`map` on threads. It runs only a little ahead of its reader, so that memory stays flat."""
+    threads = ThreadPoolExecutor(at_once)
+    started: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            started.append(threads.submit(function, item))
+            if len(started) > 4 * at_once:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

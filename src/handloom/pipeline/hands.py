@@ -1,0 +1,158 @@
+"""The stages that turn a video's motion into episodes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from handloom.episode import HEAD, Clip, Episode, Rejection, runs
+from handloom.geometry.hand import AVERAGE, LEFT, MIRROR, RELAXED_RAD, RIGHT, SIDES, opening, vitra_angles
+from handloom.geometry.poses import from_xyz_wxyz, invert, pose, to_xyz_wxyz, transform
+from handloom.lerobot import layout
+from handloom.motion.actions import find_actions
+from handloom.motion.result import Motion
+from handloom.video.probe import Video
+
+MAX_EPISODE_S = 590  # lerobot 0.3.3 rejects long episodes, whose float32 timestamps are too coarse
+# An unseen right hand: low in front of the camera, palm down and pointing away.
+_REST_M = np.array([0.15, 0.2, 0.3])
+_REST_ROTATION = np.array([[0.0, 0, -1], [0, -1, 0], [-1, 0, 0]])
+REST = np.array([pose(mirror[:, None] * _REST_ROTATION * mirror, _REST_M * mirror) for mirror in MIRROR])
+
+
+def whole_episode(
+    video: Video, motion: Motion, fps: int, canvas: tuple[int, int], cuts: str, **identity: Any
+) -> Episode:
+    """All of a video at the dataset's rate, with a span for each action."""
+    time_s = np.arange(max(1, int(video.duration_s * fps + 0.5))) / fps
+    rows = motion.at(time_s)
+    clip = Clip(video=video, frames=video.frames_at(time_s), lens=motion.lens, canvas=canvas)
+    joints, lens = rows.joints_camera, clip.pinhole
+    following = np.minimum(np.arange(len(rows)) + 1, len(rows) - 1)
+    linked = rows.valid_camera & rows.valid_camera[following] & ~rows.broken[following]
+    linked[-1] = False
+    # The next pose as this row's camera sees it, so that action minus state holds no head motion.
+    now_from_next = invert(rows.world_from_camera) @ rows.world_from_camera[following]
+    next_wrists = now_from_next[:, None] @ rows.camera_from_wrist[following]
+    gripper = opening(joints)
+    episode = Episode(
+        **identity,
+        fps=fps,
+        start_row=0,
+        clips={HEAD: clip},
+        columns={
+            layout.STATE: _arms(rows.camera_from_wrist, gripper),
+            layout.ACTION: _arms(next_wrists, gripper[following]),
+            layout.VALID_STATE: rows.valid,
+            layout.VALID_ACTION: rows.valid & rows.valid[following] & linked[:, None],
+            layout.VALID_CAMERA: rows.valid_camera[:, None],
+            layout.CAMERA_POSE: to_xyz_wxyz(rows.world_from_camera),
+            layout.INTRINSICS: np.tile([lens.fx, lens.fy, lens.cx, lens.cy], (len(rows), 1)),
+            layout.JOINTS: transform(rows.world_from_camera[:, None], joints).reshape(len(rows), -1),
+            layout.FINGER_ANGLES: rows.finger_angles.reshape(len(rows), -1),
+            "broken": rows.broken,
+        },
+        origin={
+            "letterbox": clip.letterbox,
+            "bone_lengths_m": motion.skeleton.bone_lengths_m.tolist(),
+            "fov_deg": motion.lens.fov_deg,
+            "distortion": motion.lens.distortion,
+            "undistorted": clip.undistorts,
+            "focal_source": motion.focal_source,
+            "scale_source": motion.scale_source,
+            "camera_moves": motion.camera_moves,
+        },
+    )
+    actions = find_actions(rows, fps, cuts).tolist()
+    return replace(episode, spans=tuple(episode.span(start, stop, SIDES[side]) for side, start, stop in actions))
+
+
+def _arms(camera_from_wrist: np.ndarray, gripper: np.ndarray) -> np.ndarray:
+    return np.column_stack(
+        [part for s in (LEFT, RIGHT) for part in (to_xyz_wxyz(camera_from_wrist[:, s]), gripper[:, s])]
+    )
+
+
+def split_at_losses(episode: Episode) -> Iterator[Episode | Rejection]:
+    """Other trainers ignore masks, so rows without the camera or the acting hand are cut out. A cut ends an episode."""
+    valid, camera = episode.columns[layout.VALID_STATE], episode.columns[layout.VALID_CAMERA][:, 0]
+    broken = episode.columns["broken"]
+    if not valid.any():
+        remedy = 'Hands must be bare and in view; for another person\'s, set view = "third_person".'
+        yield Rejection(source=episode.source, rule="no_hands", finding=f"shows no hands. {remedy}")
+        return
+    acting = np.zeros(valid.shape, bool)
+    for span in episode.spans:
+        acting[span.start : span.stop, SIDES.index(span.hand)] = True
+    # A pause belongs to the hand that acted last in its shot, or else to the one that acts first.
+    in_hand = np.ones(len(episode), bool)
+    for start, stop in runs(np.ones(len(episode), bool), broken):
+        if len(busy := start + np.flatnonzero(acting[start:stop].any(1))):
+            last = busy[np.maximum(np.searchsorted(busy, np.arange(start, stop), side="right") - 1, 0)]
+            in_hand[start:stop] = (valid[start:stop] & acting[last]).any(1)
+    in_hand &= valid.any(1)
+    for start, stop in runs(~camera):
+        yield episode.reject("camera_lost", "the camera could not be followed.", start, stop)
+    for start, stop in runs(camera & ~in_hand):
+        yield episode.reject("hand_lost", "the acting hand was out of view or not recognised.", start, stop)
+    for start, stop in runs(camera & in_hand, broken):
+        yield episode.slice(start, stop)
+
+
+def require_action(episode: Episode) -> Iterator[Episode | Rejection]:
+    yield episode if episode.spans else episode.reject("no_action", "neither hand does anything.")
+
+
+def limit_length(episode: Episode) -> Iterator[Episode]:
+    limit = MAX_EPISODE_S * episode.fps
+    while len(episode) > limit:
+        edges = sorted(
+            {edge for span in episode.spans for edge in (span.start, span.stop) if limit / 2 < edge <= limit}
+        )
+        # The last edge that cuts through none of the other hand's spans, if there is one.
+        edge = min(edges[::-1], key=lambda row: any(s.start < row < s.stop for s in episode.spans), default=limit)
+        yield episode.slice(0, edge)
+        episode = episode.slice(edge, len(episode))
+    yield episode
+
+
+def split_spans(episode: Episode) -> Iterator[Episode | Rejection]:
+    idle = np.ones(len(episode), bool)
+    for span in episode.spans:
+        idle[span.start : span.stop] = False
+        yield replace(episode.slice(span.start, span.stop), origin={**episode.origin, "span_id": span.id})
+    for start, stop in runs(idle):
+        yield episode.reject("no_action", "neither hand does anything.", start, stop)
+
+
+def stand_alone(episode: Episode) -> Iterator[Episode]:
+    """Makes the first camera the world, and gives invalid rows harmless values."""
+    columns, count = dict(episode.columns), len(episode)
+    cameras = from_xyz_wxyz(columns[layout.CAMERA_POSE])
+    first_from_world = invert(cameras[0])
+    joints = transform(first_from_world, columns[layout.JOINTS].reshape(count, 2, 21, 3))
+    state, action, angles = (
+        columns[name].reshape(count, 2, -1).copy() for name in (layout.STATE, layout.ACTION, layout.FINGER_ANGLES)
+    )
+    for side in (LEFT, RIGHT):
+        rest, rest_joints = (
+            to_xyz_wxyz(REST[[side]])[0],
+            transform(REST[side], AVERAGE.joints(RELAXED_RAD[None], side)[0]),
+        )
+        seen = np.flatnonzero(columns[layout.VALID_STATE][:, side])
+        if len(seen):
+            nearest = seen[np.interp(np.arange(count), seen, np.arange(len(seen))).round().astype(int)]
+            for values in (state, joints, angles):
+                values[:, side] = values[nearest, side]
+        else:
+            state[:, side], joints[:, side] = [*rest, opening(rest_joints[None])[0]], rest_joints
+            angles[:, side] = vitra_angles(RELAXED_RAD[None]).ravel()
+        state[:, side, :7] = to_xyz_wxyz(from_xyz_wxyz(state[:, side, :7]))
+        # Start on the rest pose's side of the sphere, so that like poses have like numbers in every episode.
+        state[:, side, 3:7] *= -1 if state[0, side, 3:7] @ rest[3:] < 0 else 1
+    action = np.where(columns[layout.VALID_ACTION][..., None], action, state)
+    action[..., 3:7] *= np.where((action[..., 3:7] * state[..., 3:7]).sum(2, keepdims=True) < 0, -1, 1)
+    changed = {layout.STATE: state, layout.ACTION: action, layout.JOINTS: joints, layout.FINGER_ANGLES: angles}
+    columns |= {name: values.reshape(count, -1) for name, values in changed.items()}
+    yield replace(episode, columns=columns | {layout.CAMERA_POSE: to_xyz_wxyz(first_from_world @ cameras)})

@@ -1,0 +1,79 @@
+"""`meta/handloom/`: where each episode came from, its spans, and what was left out."""
+
+import json
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from handloom.errors import HandloomError
+from handloom.files import write_json
+from handloom.motion.weights import WHEEL
+from handloom.pipeline.workspace import RUN_FILE
+
+FORMAT_VERSION = 1
+Row = dict[str, Any]
+_TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
+_INPUT = {"source": _TEXT, "content_id": _TEXT, "path_id": _TEXT}
+_TIMES = {"start_s": _REAL, "end_s": _REAL}
+SCHEMAS = {
+    "sources": pa.schema(
+        {"episode_index": _WHOLE, "episode_id": _TEXT, **_INPUT, **_TIMES, "length": _WHOLE, "span_id": _TEXT}
+        | {"letterbox": pa.list_(_WHOLE), "bone_lengths_m": pa.list_(_REAL), "fov_deg": _REAL, "distortion": _REAL}
+        | {"undistorted": pa.bool_(), "focal_source": _TEXT, "scale_source": _TEXT, "camera_moves": pa.bool_()}
+    ),
+    "spans": pa.schema(
+        {"episode_index": _WHOLE, "span_id": _TEXT, "hand": _TEXT, "start_frame": _WHOLE, "end_frame": _WHOLE}
+        | {"caption": _TEXT, "rephrasings": pa.list_(_TEXT), "author": _TEXT}
+    ),
+    "rejections": pa.schema(
+        {**_INPUT, "rule": _TEXT, "finding": _TEXT, **_TIMES, "hand": _TEXT, "measured": _REAL, "limit": _REAL}
+    ),
+}
+REFERENCE_FRAME = {
+    "axes": "x right, y down, z forward; metres; quaternions wxyz",
+    "observation.state": "each wrist in that row's camera",
+    "action": "each wrist one row later, in that row's camera",
+    "world": "the episode's first camera",
+}
+
+
+@dataclass
+class Records:
+    sources: list[Row] = field(default_factory=list)
+    spans: list[Row] = field(default_factory=list)
+    rejections: list[Row] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, root: Path) -> Self:
+        """Empty where there is no dataset yet."""
+        if not (root / RUN_FILE).exists():
+            return cls()
+        try:
+            found = json.loads((root / RUN_FILE).read_bytes())["format_version"]
+            if found > FORMAT_VERSION:
+                raise HandloomError(
+                    f"{root}: has format version {found}, which is newer than this handloom. Upgrade it."
+                )
+            return cls(**{name: pq.read_table(root / f"meta/handloom/{name}.parquet").to_pylist() for name in SCHEMAS})
+        except (OSError, ValueError, KeyError) as error:
+            raise HandloomError(f"{root}: meta/handloom is damaged ({error}). Choose another -o.") from error
+
+    def write_table(self, name: str, folder: Path) -> None:
+        pq.write_table(pa.Table.from_pylist(getattr(self, name), SCHEMAS[name]), folder / f"{name}.parquet")
+
+    def write(self, root: Path, settings: dict[str, Any]) -> None:
+        run = {
+            "format_version": FORMAT_VERSION,
+            "recipe": "hands",
+            "settings": settings,
+            "reference_frame": REFERENCE_FRAME,
+            "versions": {name: version(name) for name in ("handloom", "av", "ai-edge-litert", "numpy")},
+            "models": {"hands": WHEEL, "captions": sorted({span["author"] for span in self.spans})},
+        }
+        write_json(root / RUN_FILE, run)
+        for name in SCHEMAS:
+            self.write_table(name, (root / RUN_FILE).parent)

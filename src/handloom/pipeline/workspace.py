@@ -1,0 +1,87 @@
+"""`OUT.work/`: finished work, and the place where a dataset is built before it takes the place of `OUT`."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from handloom.errors import HandloomError
+from handloom.files import digest, write_json
+from handloom.sources.videos import OWN_FOLDER_MARK
+
+RUN_FILE = "meta/handloom/run.json"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    out: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.out.with_name(f"{self.out.name}.work")
+
+    @property
+    def previous(self) -> Path:
+        """The dataset that the last run replaced."""
+        return self.folder / "previous"
+
+    def content_id(self, path: Path) -> str:
+        """A hash of the file's bytes, which are only read again when its size or times change."""
+        stat = path.stat()
+        note = self.folder / "hashes" / f"{digest(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)}.json"
+        if not note.exists():
+            with path.open("rb") as file:
+                write_json(note, hashlib.file_digest(file, "sha256").hexdigest()[:20])
+        return str(json.loads(note.read_bytes()))
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        staging = self.folder / "staging"
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            yield staging
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+    def publish(self, staging: Path) -> None:
+        if self.out.exists():
+            self.out.rename(self.folder / "outgoing")
+        staging.rename(self.out)
+        self.settle()
+
+    def settle(self) -> None:
+        """Finishes a swap, or undoes one that a kill cut in half."""
+        outgoing = self.folder / "outgoing"
+        if outgoing.exists() and self.out.exists():
+            shutil.rmtree(self.previous, ignore_errors=True)
+            outgoing.rename(self.previous)
+        elif outgoing.exists():
+            outgoing.rename(self.out)
+
+
+@contextmanager
+def open_workspace(out: Path, inputs: Sequence[Path]) -> Iterator[Workspace]:
+    workspace = Workspace(out.expanduser().resolve())
+    for folder, mark in ((workspace.out, RUN_FILE), (workspace.folder, OWN_FOLDER_MARK)):
+        if folder.exists() and not (folder / mark).exists() and not _is_empty_folder(folder):
+            raise HandloomError(f"{folder}: exists, and handloom did not write it. Choose another -o.")
+        if inside := next((path for path in inputs if path.resolve().is_relative_to(folder)), None):
+            raise HandloomError(f"{inside}: lies within {folder}, which this run rewrites. Choose another -o.")
+    workspace.folder.mkdir(parents=True, exist_ok=True)
+    (workspace.folder / OWN_FOLDER_MARK).touch()
+    try:
+        lock = FileLock(workspace.folder / "lock").acquire(timeout=0)
+    except Timeout:
+        raise HandloomError(f"{out}: another run is writing it. Wait for that one, or choose another -o.") from None
+    with lock:
+        workspace.settle()
+        yield workspace
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and all(entry.name == ".DS_Store" for entry in path.iterdir())

@@ -1,0 +1,69 @@
+"""Finds the videos among the files and folders that a user names."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts"),
+    *(".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".mxf"),
+}
+CLUTTER = {".lrv", ".lrf", ".thm"}  # the previews and thumbnails of action cameras
+OWN_FOLDER_MARK = ".handloom"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    name: str  # relative to the inputs' common folder, so that a shared dataset shows no home directory
+    stem: str  # names files about this video; unique among the inputs
+
+
+def find_videos(inputs: Sequence[Path]) -> list[Source]:
+    """A named path is kept even if it is missing or no video, so that it gets a rejection of its own."""
+    inputs = [Path(os.path.abspath(path.expanduser())) for path in inputs]  # noqa: PTH100 (links keep their names)
+    # A shell's `*` hands over the clutter too.
+    inputs = [path for path in inputs if not _is_clutter(path)] or inputs
+    paths = dict.fromkeys(found for path in inputs for found in (list(_walk(path, set())) or [path]))
+    folders = [path if path.is_dir() else path.parent for path in inputs if path.exists()]
+    on_one_drive = len({folder.anchor for folder in folders}) == 1
+    common = Path(os.path.commonpath(folders)) if on_one_drive else None
+    names = {path: _name(path, common) for path in paths}
+    stems = Counter(path.stem.casefold() for path in paths)
+    return [
+        Source(path, name, path.stem if stems[path.stem.casefold()] == 1 else name.replace("/", "__"))
+        for path, name in names.items()
+    ]
+
+
+def _name(path: Path, common: Path | None) -> str:
+    # Folders that share little more than the root would spell out the way to the user's home.
+    if common is None or common not in path.parents or (common in Path.home().parents and Path.home() in path.parents):
+        name = "/".join(path.parts[-2:]) if path.is_file() and path.parent != Path.home() else path.name
+    else:
+        name = path.relative_to(common).as_posix()
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _is_clutter(path: Path) -> bool:
+    return path.name.startswith("._") or path.suffix.lower() in CLUTTER
+
+
+def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+    if not folder.is_dir() or not os.access(folder, os.R_OK) or folder.resolve() in above:
+        return
+    for path in sorted(folder.iterdir(), key=_natural):
+        if path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN"):
+            continue
+        if not path.is_dir():
+            yield from [path] * (path.suffix.lower() in SUFFIXES)
+        elif not ((path / OWN_FOLDER_MARK).exists() or (path / "meta/handloom").exists()):  # our own output
+            yield from _walk(path, above | {folder.resolve()})
+
+
+def _natural(path: Path) -> list[str]:
+    """take2 comes before take10."""
+    return [re.sub(r"\d+", lambda number: number[0].zfill(20), path.name.casefold()), path.name]

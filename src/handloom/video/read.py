@@ -1,0 +1,121 @@
+"""Streaming decode to upright, square-pixel, 8-bit SDR pictures."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+from jaxtyping import Int, UInt8
+
+from handloom.errors import BadInput
+from handloom.video.filters import TO_BT709, TO_RGB, TO_YUV, Chain, Filter
+from handloom.video.probe import COPY_AGAIN, Video, open_container
+from handloom.video.tonemap import HLG, PQ, table_file
+
+SEEK_BEYOND_S = 3.0  # nearer than this, decoding on is likely to be cheaper than going back to a keyframe
+MAX_SKIPPED_S = 0.1
+MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Kept as BT.709 YUV, which flow and the encoder take as it is. RGB is made on demand."""
+
+    frame: av.VideoFrame
+    to_rgb: Chain
+
+    @cached_property
+    def gray(self) -> UInt8[np.ndarray, "height width"]:
+        plane = self.frame.planes[0]
+        rows = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, plane.line_size)
+        return np.ascontiguousarray(rows[:, : plane.width])
+
+    @cached_property
+    def rgb(self) -> UInt8[np.ndarray, "height width 3"]:
+        return np.ascontiguousarray(self.to_rgb(self.frame).to_ndarray(), np.uint8)
+
+
+def read(
+    video: Video,
+    frames: Int[np.ndarray, " row"] | None = None,
+    size: tuple[int, int] | None = None,
+    canvas: tuple[int, int] | None = None,
+) -> Iterator[Picture]:
+    """Yields `frames` (default: all), which may repeat, scaled to `size` and centred on a black `canvas`."""
+    wanted = video.pts if frames is None else video.pts[frames]
+    to_rgb, convert, picture, shown = Chain(TO_RGB), None, None, None
+    with open_container(video.path) as container:
+        stream = container.streams[video.stream_index]
+        assert isinstance(stream, VideoStream)
+        stream.codec_context.thread_count = 1  # workers are the unit of parallelism
+        decoded: Iterator[av.VideoFrame] = container.decode(stream)
+        at = int(video.pts[0])
+        for pts in wanted.tolist():
+            if picture is None or pts != shown:
+                if pts < at or (pts - at) * video.tick_s > SEEK_BEYOND_S:
+                    decoded = _seek(container, stream, video, pts)
+                frame = next((frame for frame in decoded if frame.pts is not None and frame.pts >= pts), None)
+                if frame is None or frame.pts is None or (frame.pts - pts) * video.tick_s > MAX_SKIPPED_S:
+                    time_s = float((pts - int(video.pts[0])) * video.tick_s)
+                    raise BadInput("truncated", f"stops decoding at {time_s:.2f} s. {COPY_AGAIN}")
+                if frame.pts > pts:  # the decoder dropped a frame: the next stands in, and is due again
+                    decoded = chain([frame], decoded)
+                convert = convert or Chain(_filters(video, stream, frame, size or (video.width, video.height), canvas))
+                picture, at, shown = Picture(convert(frame), to_rgb), pts, pts
+            yield picture
+
+
+def _seek(container: InputContainer, stream: VideoStream, video: Video, pts: int) -> Iterator[av.VideoFrame]:
+    # Some containers land past the target, as do open groups of pictures: go back further until one does not.
+    back_s = 0.0
+    while True:
+        target = pts - round(back_s / video.tick_s)
+        container.seek(target, stream=stream)
+        decoded = container.decode(stream)
+        first = next(decoded, None)
+        if first is not None and first.pts is not None and first.pts <= pts:
+            return chain([first], decoded)
+        if target < video.pts[0] - 2 / video.tick_s:
+            return iter(())
+        back_s = 2 * back_s + 0.5
+
+
+def _filters(
+    video: Video, stream: VideoStream, frame: av.VideoFrame, size: tuple[int, int], canvas: tuple[int, int] | None
+) -> list[Filter]:
+    width, height = size[::-1] if "transpose" in video.turns else size
+    # Players take untagged high-definition video for BT.709, and the rest for BT.601.
+    untagged = "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"
+    scale = {"w": str(width), "h": str(height), "flags": "area" if width <= frame.width else "bicubic"}
+    scale["in_color_matrix"] = MATRICES.get(frame.colorspace, untagged)
+    transfer = stream.codec_context.color_trc
+    if transfer in (PQ, HLG):
+        filters: list[Filter] = [
+            ("scale", scale),
+            ("format", {"pix_fmts": "gbrp10le"}),
+            ("lut3d", {"file": str(table_file(transfer))}),
+            ("setparams", {"color_trc": "bt709", "color_primaries": "bt709"}),
+            *TO_YUV,
+        ]
+    else:
+        filters = [("scale", scale | TO_BT709), TO_YUV[1]]
+    filters += [(turn, {}) for turn in video.turns]
+    if canvas not in (None, size):
+        assert canvas is not None
+        left, top = corner_on_canvas(size, canvas)
+        filters.append(("pad", {"w": str(canvas[0]), "h": str(canvas[1]), "x": str(left), "y": str(top)}))
+    return filters
+
+
+def corner_on_canvas(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int]:
+    """Even, because chroma comes in blocks of two."""
+    return (canvas[0] - size[0]) // 4 * 2, (canvas[1] - size[1]) // 4 * 2
+
+
+def scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
+    """The nearest even size, as H.264 needs."""
+    return max(2, 2 * round(size[0] * factor / 2)), max(2, 2 * round(size[1] * factor / 2))
