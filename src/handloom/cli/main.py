@@ -23,6 +23,7 @@ Videos = Annotated[
 Fov = Annotated[float | None, typer.Option(metavar="DEG", help="Horizontal field of view. Default: estimated.")]
 Calibration = Annotated[Path | None, typer.Option(metavar="FILE", help="The lens, as OpenCV's numbers in JSON.")]
 MotionDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Take motion from track files or MegaSaM's.")]
+Hands = Annotated[str | None, typer.Option(metavar="mediapipe|hawor", help="The hand estimator. Default: mediapipe.")]
 WorkerCount = Annotated[int | None, typer.Option(metavar="N", help="Processes. Default: one for each core.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="All other settings, also per input.")]
 Objects = Annotated[str | None, typer.Option(metavar="MODEL", help="The SigLIP model that names objects, or 'none'.")]
@@ -53,6 +54,7 @@ def curate(
     fov: Fov = None,
     calibration: Calibration = None,
     motion: MotionDir = None,
+    hands: Hands = None,
     task: Annotated[str | None, typer.Option(metavar="TEXT", help="The task of every row, for the captions.")] = None,
     objects: Objects = None,
     vlm: Annotated[
@@ -90,6 +92,7 @@ def track(
     fov: Fov = None,
     calibration: Calibration = None,
     motion: MotionDir = None,
+    hands: Hands = None,
     workers: WorkerCount = None,
     config: Config = None,
 ) -> None:

@@ -75,9 +75,8 @@ def print_summary(summary: "Summary") -> None:
         print("Look before you train: add --preview to the same command.")
     release, root = "0.3.3" if summary.format == "v2.1" else "0.4 or newer", shlex.quote(str(summary.out))
     print(f"Next, with lerobot {release}:")
-    print(
-        f"  lerobot-train --dataset.repo_id=local/hands --dataset.root={root} --policy.type=act --policy.push_to_hub=false"
-    )
+    dataset = f"--dataset.repo_id=local/hands --dataset.root={root}"
+    print(f"  lerobot-train {dataset} --policy.type=act --policy.push_to_hub=false")
 
 
 def print_tracked(summary: TrackSummary) -> None:
@@ -88,9 +87,8 @@ def print_tracked(summary: TrackSummary) -> None:
             f"left {left:.0%}, right {right:.0%}, {_count(video.actions, 'action')}" if left or right else "no hands"
         )
         lens = f"{video.fov_deg:.0f} degrees ({video.focal_source})"
-        print(
-            f"{_printable(video.source)}: {_count(video.frames, 'frame')}, {hands}, {lens} -> {_printable(str(video.path))}"
-        )
+        found = f"{_count(video.frames, 'frame')}, {hands}, {lens}"
+        print(_printable(f"{video.source}: {found} -> {video.path}"))
 
 
 def _duration_s(rejection: Rejection) -> float:

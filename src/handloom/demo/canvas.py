@@ -58,7 +58,9 @@ class Canvas:
         facing = np.maximum(-np.einsum("ni,ni->n", normal, self.rays[covered]), 0)
         light = 0.3 + 0.42 * np.maximum(normal @ TO_LIGHT, 0) + 0.32 * facing
         # Red lasts longest in shade, as it does in skin.
-        background[covered] = np.minimum(self.colour[covered] * light[:, None] ** np.float32([0.85, 1.05, 1.1]), 255)
+        background[covered] = np.minimum(
+            self.colour[covered] * light[:, None] ** np.array([0.85, 1.05, 1.1], "f4"), 255
+        )
         return cv2.GaussianBlur(background, (0, 0), 0.7)
 
     def pixels(self, points_m: np.ndarray) -> np.ndarray:

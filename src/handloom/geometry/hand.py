@@ -114,10 +114,25 @@ def _chain(angles_rad: np.ndarray) -> np.ndarray:
     return chain
 
 
+def _flat_from_vitra_zero() -> np.ndarray:
+    """With all of VITRA's angles at zero, fingers are not quite straight. This turns each such bone onto ours."""
+    heading = np.radians([[50, 35, 40], [5, 0, 0], [-10, -10, -5], [-15, -20, -20], [-35, -35, -30]])
+    dip = np.radians([[0, 10, 10], *[[-5, 5, -5]] * 4])
+    zero = np.stack([-np.cos(heading) * np.cos(dip), -np.sin(dip), np.sin(heading) * np.cos(dip)], 2)
+    roll = np.radians([-25, 0, 0, 0, 0])[:, None] * _ALONG
+    axis = np.cross(zero, _ALONG[:, None])
+    sine = np.linalg.norm(axis, axis=2, keepdims=True)
+    return exp(roll)[:, None] @ exp(axis / sine * np.arcsin(sine))
+
+
+_FLAT_FROM_VITRA_ZERO = _flat_from_vitra_zero()
+
+
 def vitra_angles(angles_rad: Float[np.ndarray, "time 21"]) -> Float[np.ndarray, "time 15 3"]:
     """Each joint's rotation against its parent as extrinsic xyz Euler angles: index, middle, little, ring, thumb."""
-    hinges = _hinges(angles_rad)[:, VITRA_FINGERS]
-    local = np.stack([hinges[:, :, 0] @ hinges[:, :, 1], hinges[:, :, 2] @ hinges[:, :, 3], hinges[:, :, 4]], 2)
+    bones = _chain(angles_rad)[:, :, [1, 3, 4]] @ _FLAT_FROM_VITRA_ZERO
+    bones[:, :, 1:] = bones[:, :, :-1].swapaxes(3, 4) @ bones[:, :, 1:]
+    local = bones[:, VITRA_FINGERS]
     return Rotation.from_matrix(local.reshape(-1, 3, 3)).as_euler("xyz").reshape(-1, 15, 3)
 
 

@@ -17,14 +17,22 @@ def load(name: str, model_class: str, processor_class: str, remedy: str) -> tupl
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        dtype = torch.float32 if device.type == "cpu" else "auto"
+        device = best_device()
+        # Half precision is three times as fast on a processor that has it, and very slow on one that has not.
+        halves = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+        dtype = torch.bfloat16 if halves else torch.float32
         try:
             model = getattr(transformers, model_class).from_pretrained(name, dtype=dtype)
             return model.to(device).eval(), getattr(transformers, processor_class).from_pretrained(name)
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise HandloomError(f"{name}: cannot load this model ({cause}). {remedy}") from error
+
+
+def best_device() -> Any:
+    import torch
+
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def public_name(name: str) -> str:

@@ -1,8 +1,9 @@
 """An embedded image-text model: how well does each phrase describe a picture?"""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from handloom.files import atomic, digest, user_cache
 from handloom.judges.loading import load, public_name
 
 REMEDY = "Connect once so that it can download, or pass --objects none for captions without object names."
-TEXT_BATCH = 64
+TEXT_BATCH, PICTURE_BATCH = 16, 4
 
 
 class Matcher:
@@ -41,15 +42,17 @@ class Matcher:
                     np.save(scratch, np.concatenate(vectors))
         return np.load(path)
 
-    def pictures(self, pictures: Sequence[np.ndarray]) -> Float[np.ndarray, "picture feature"]:
-        return self._embed("image", images=list(pictures))
+    def pictures(self, pictures: Iterable[np.ndarray]) -> Float[np.ndarray, "picture feature"]:
+        remaining = iter(pictures)
+        batches = iter(lambda: list(islice(remaining, PICTURE_BATCH)), [])
+        return np.concatenate([self._embed("image", images=batch) for batch in batches])
 
     def _embed(self, kind: str, **given: Any) -> np.ndarray:
         with self.lock:
             model, processor = self._loaded
             import torch
 
-            inputs = processor(**given, return_tensors="pt").to(model.device)
+            inputs = processor(**given, return_tensors="pt").to(model.device, model.dtype)
             with torch.inference_mode():
                 vectors = getattr(model, f"get_{kind}_features")(**inputs).pooler_output.float().cpu().numpy()
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -1,9 +1,11 @@
 """One way to ask a vision-language model, wherever it runs. Replies are kept, so nothing is paid for twice."""
 
 import json
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import cv2
 import numpy as np
@@ -37,6 +39,8 @@ class Backend(Protocol):
 class Vlm:
     def __init__(self, backend: Backend, cache: Path) -> None:
         self.backend, self.cache = backend, cache
+        self.guard = threading.Lock()
+        self.asking: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def ask(
         self,
@@ -51,9 +55,12 @@ class Vlm:
             text = prompt + NUDGE * attempt
             key = digest(self.backend.name, text, pictures_id)
             path = self.cache / key[:2] / f"{key}.json"
-            if not path.exists():
-                made = pictures() if made is None else made
-                write_json(path, self.backend.complete(text, made))
+            with self.guard:
+                turn = self.asking.setdefault(key, threading.Lock())
+            with turn:  # two spans may ask the same thing at the same time
+                if not path.exists():
+                    made = pictures() if made is None else made
+                    write_json(path, self.backend.complete(text, made))
             try:
                 return parse(json.loads(path.read_bytes()))
             except BadReply:

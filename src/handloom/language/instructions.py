@@ -17,10 +17,10 @@ from handloom.video.read import scaled
 
 FRAMES, FRAME_SIDE_PX = 8, 512
 REPHRASINGS = 5
-MAX_MERGE_GAP_S = 0.5
+MAX_MERGE_GAP_S = 1.0
 
-ACTION_PROMPT = """These numbered frames show one short action, in order. A blue dot marks the palm of the {hand} hand. \
-The line from it, blue to green to red, is where that palm goes next. Dot and line are drawn on and are not objects.
+ACTION_PROMPT = """These numbered frames show one short action, in order. A blue dot marks the palm of the {hand} \
+hand. The line from it, blue to green to red, is where that palm goes next. Dot and line are drawn on, not objects.
 What does the {hand} hand do? Ignore the other hand. Answer with one short imperative sentence, as a command to a \
 robot: start with a specific verb and name the object. Use no pronouns, and guess nothing from the surroundings. \
 If the hand neither touches nor clearly approaches an object, answer N/A.

@@ -6,9 +6,10 @@ import numpy as np
 
 from handloom.episode import Episode, Span
 from handloom.geometry.hand import SIDES, opening, palm
-from handloom.geometry.poses import from_xyz_wxyz, invert, transform
+from handloom.geometry.poses import exp, from_xyz_wxyz, invert, transform
 
 AUTHOR = "measured motion"
+PITCH_DEG = 30.0  # a camera that watches hands is taken to look down by this much, as no video records gravity
 MIN_TRAVEL_M = 0.03
 MIN_GRIP_CHANGE = 0.2
 MIN_TURN_DEG = 45.0
@@ -18,7 +19,7 @@ _DIRECTIONS = (("left", "right"), ("up", "down"), ("back", "forward"))
 
 @dataclass(frozen=True, kw_only=True)
 class Movement:
-    """Directions are those of the camera at the span's start: up is toward the top of its picture."""
+    """Directions are those of the camera at the span's start, levelled."""
 
     directions: tuple[str, ...]
     to_and_fro: bool
@@ -30,7 +31,7 @@ def measure(episode: Episode, span: Span) -> Movement:
     side, margin = SIDES.index(span.hand), round(MARGIN_S * episode.fps)
     joints = episode.columns["hands.joints"].reshape(-1, 2, 21, 3)[:, side]
     camera_from_world = invert(from_xyz_wxyz(episode.columns["camera.pose"][[span.start]]))[0]
-    path_m = transform(camera_from_world, palm(joints[span.start : span.stop]))
+    path_m = transform(camera_from_world, palm(joints[span.start : span.stop])) @ exp(np.radians([PITCH_DEG, 0, 0]))
     travel_m, length_m = path_m[-1] - path_m[0], np.linalg.norm(np.diff(path_m, axis=0), axis=1).sum()
     main = np.abs(travel_m) >= max(MIN_TRAVEL_M, 0.6 * np.abs(travel_m).max())
     directions = [

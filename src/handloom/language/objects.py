@@ -19,7 +19,8 @@ from handloom.language.vocabulary import NOTHING, THINGS
 TEMPLATES = ("a photo of a hand holding a {}.", "a photo of a {}.")
 CROP_M, CROP_PX = 0.22, 224
 SHARPNESS = 100.0  # SigLIP's own scale from cosines to log odds is about this
-MIN_CONFIDENCE, MIN_HELD = 0.6, 0.15
+MIN_SUPPORT, MIN_SEEN = 0.23, 0.2
+NEIGHBOUR_SAY, NEIGHBOUR_S = 0.7, 2.0
 _GRIP = [4, 8, 12]
 _LOOKS = [look for thing in THINGS for look in thing]
 _THING_OF_LOOK = np.repeat(np.arange(len(THINGS) + 1), [*map(len, THINGS), len(NOTHING)])
@@ -31,10 +32,8 @@ class NameObjects:
     cache: Path
 
     def __call__(self, episode: Episode) -> Iterator[Episode]:
-        chances = self.chances(episode, self.embeddings(episode))
-        yield replace(
-            episode, spans=tuple(self._name(episode, *pair) for pair in zip(episode.spans, chances, strict=True))
-        )
+        chances = self.chances(self.embeddings(episode))
+        yield replace(episode, spans=tuple(self._name(episode, index, chances) for index in range(len(chances))))
 
     def embeddings(self, episode: Episode) -> np.ndarray:
         """Of what is at the fingers at each span's start, middle and end."""
@@ -43,13 +42,13 @@ class NameObjects:
         if not path.exists():
             looks = [(row, SIDES.index(span.hand)) for span in episode.spans for row in _rows(span)]
             distinct = sorted(set(looks))
-            vectors = np.concatenate([self.matcher.pictures([crop]) for crop in grip_crops(episode, distinct)])
+            vectors = self.matcher.pictures(grip_crops(episode, distinct))
             order = {look: index for index, look in enumerate(distinct)}
             with atomic(path) as scratch:
                 np.save(scratch, vectors[[order[look] for look in looks]].reshape(len(episode.spans), 3, -1))
         return np.load(path)
 
-    def chances(self, episode: Episode, embeddings: np.ndarray) -> np.ndarray:
+    def chances(self, embeddings: np.ndarray) -> np.ndarray:
         """Of each thing and, last, of nothing."""
         texts = [template.format(look) for look in _LOOKS for template in TEMPLATES]
         vectors = self.matcher.phrases([*texts, *(f"a photo of {look}." for look in NOTHING)])
@@ -57,12 +56,29 @@ class NameObjects:
         phrases = np.concatenate([things / np.linalg.norm(things, axis=1, keepdims=True), vectors[len(texts) :]])
         return softmax(SHARPNESS * embeddings @ phrases.T, -1) @ np.eye(len(THINGS) + 1)[_THING_OF_LOOK]
 
-    def _name(self, episode: Episode, span: Span, chances: np.ndarray) -> Span:
-        # Two of the three looks must agree: a reach has the thing at its end only, a retreat at its start.
-        support = np.sort(chances[:, :-1], 0)[1:].mean(0)
+    def _name(self, episode: Episode, index: int, chances: np.ndarray) -> Span:
+        span = episode.spans[index]
+        gaps_s = (
+            np.array([max(0, other.start - span.stop, span.start - other.stop) for other in episode.spans])
+            / episode.fps
+        )
+        same_hand = np.array([other.hand == span.hand for other in episode.spans])
+        # A thing stays in hand for a while, and often in both, so the spans around have a say.
+        weights = NEIGHBOUR_SAY * np.exp(-gaps_s / NEIGHBOUR_S) * np.where(same_hand, 1, 0.5)
+        weights[index] = 1
+        near = weights > 0.01
+        # The best two of three looks: a reach has the thing at its end only, a retreat at its start.
+        support = np.average(np.sort(chances[near, :, :-1], 1)[:, 1:].mean(1), 0, weights[near])
         thing = int(support.argmax())
-        held = (bool(chances[0, thing] > MIN_HELD), bool(chances[2, thing] > MIN_HELD))
-        if support[thing] < MIN_CONFIDENCE or not any(held):
+        if support[thing] < MIN_SUPPORT:
+            return span
+        seen = chances[..., thing] > MIN_SEEN * support[thing]
+        touching = [i for i in np.flatnonzero(same_hand & (gaps_s < 0.5)) if i != index and seen[i, 1]]
+        held = (
+            bool(seen[index, 0]) or any(episode.spans[i].start < span.start for i in touching),
+            bool(seen[index, 2]) or any(episode.spans[i].start > span.start for i in touching),
+        )
+        if not any(held):
             return span
         caption = measured.sentence(measured.measure(episode, span), THINGS[thing][0], held)
         return replace(span, caption=caption, author=f"{measured.AUTHOR} and {self.matcher.name}")

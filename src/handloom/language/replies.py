@@ -8,6 +8,7 @@ from handloom.judges.vlm import BadReply
 
 MAX_WORDS = 30
 _THOUGHTS = re.compile(r"^.*</think(ing)?>|<think(ing)?>.*$", re.DOTALL | re.IGNORECASE)
+_WRAPPING = re.compile(r"```\w*|^\W*action\W*?:", re.IGNORECASE | re.MULTILINE)
 _NOTHING = re.compile(r"\W*(n/a\b.*|na|none|no action|not applicable)\W*", re.IGNORECASE | re.DOTALL)
 # How descriptions, apologies and errors start. An instruction starts with a verb.
 _NO_VERB = re.compile(
@@ -24,7 +25,7 @@ def parse_action(reply: str) -> str | None:
     found = _json(text, "action")
     if found is None and "{" in text:
         raise BadReply("its JSON has no action")
-    action = re.sub(r"```\w*|^\W*action\W*:", "", text.strip(), flags=re.IGNORECASE) if found is None else found[0]
+    action = _WRAPPING.sub("", text) if found is None else found[0]
     return None if action is None or _NOTHING.fullmatch(str(action)) else _sentence(action)
 
 

@@ -14,8 +14,9 @@ courgette; lettuce; cabbage; mushroom; broccoli; egg; bread; sandwich; dough; ch
 drawer; door, cupboard door, fridge door; knob; switch; handle;
 book; notebook; paper, sheet of paper, envelope; card, playing card; pen, pencil, marker; eraser; ruler; stapler;
 tape, roll of tape; glue; phone, smartphone; tablet; laptop; keyboard; mouse, computer mouse; remote, remote control;
-cable, usb cable; plug, charger; power strip; battery; headphones; camera; watch; glasses, eyeglasses; key; wallet; coin;
-shirt, t-shirt; trousers; sock; shoe; hat; glove; pillow; blanket; hanger; iron, clothes iron; comb; toothbrush; tube;
+cable, usb cable; plug, charger; power strip; battery; headphones; camera; watch; glasses, eyeglasses; key;
+wallet; coin; shirt, t-shirt; trousers; sock; shoe; hat; glove; pillow; blanket; hanger; iron, clothes iron;
+comb; toothbrush; tube;
 hammer; screwdriver; wrench; pliers; drill; saw; screw, bolt; nail; wire; rope; pipe; plank; brick; needle; yarn;
 toy, plush toy, toy car, doll; ball; block, cube, lego brick; dice; puzzle piece; guitar; candle; lighter;
 plant, potted plant; flower; shovel; hose; watering can; stone; stick

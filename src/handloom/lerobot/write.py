@@ -41,6 +41,7 @@ class Writer(ABC):
         self.tasks: dict[str, int] = {}
         self.episodes: list[dict[str, Any]] = []
         self.rows = 0
+        self.schema: pa.Schema | None = None
         self.image_stats: dict[str, list[Stats]] = {key: [] for key in video_keys(features)}
         (root / "meta").mkdir(parents=True)
         self.stats = {
@@ -69,7 +70,8 @@ class Writer(ABC):
             stats.add(to_numpy(columns[name]), to_numpy(columns[MASKS[name]]) if MASKS.get(name) in columns else None)
         for key, parts in self.image_stats.items():
             parts.append(episode.image_stats[key])
-        places = self._store(index, pa.table(columns, metadata=self.metadata), episode.videos)
+        self.schema = self.schema or pa.table(columns, metadata=self.metadata).schema
+        places = self._store(index, pa.table(columns, self.schema), episode.videos)
         self.episodes.append({"episode_index": index, "tasks": texts, "length": len(frames), **places})
         self.rows += len(frames)
 

@@ -7,19 +7,18 @@ from itertools import pairwise
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.ndimage import gaussian_filter1d, minimum_filter1d
-from scipy.signal import find_peaks
 
 from handloom.episode import runs
 from handloom.geometry.hand import LEFT, RIGHT
 from handloom.motion.result import Motion
 
-Path = Float[np.ndarray, "time 3"]
+Positions = Float[np.ndarray, "time 3"]
 Rule = Callable[[np.ndarray, float], list[tuple[int, int]]]
 MIN_ACTION_S, MAX_ACTION_S = 0.25, 10.0
 MIN_EXTENT_M = 0.02  # a wrist that stays within this is still
 
 
-def wrist_speed(position_m: Path, fps: float, smooth_s: float) -> Float[np.ndarray, " time"]:
+def wrist_speed(position_m: Positions, fps: float, smooth_s: float) -> Float[np.ndarray, " time"]:
     velocity = gaussian_filter1d(np.gradient(position_m, axis=0) * fps, smooth_s * fps, axis=0, mode="nearest")
     return np.linalg.norm(velocity, axis=1)
 
@@ -30,14 +29,13 @@ class Strokes:
 
     smooth_s: float = 0.2  # long enough that the turns of stirring cancel out
     min_peak_m_s: float = 0.09
-    edge: float = 0.4  # a move begins and ends at this share of its peak speed
+    edge: float = 0.5  # a move begins and ends at this share of its peak speed
     join_s: float = 0.5  # a shorter pause is one cut rather than two
     busy_m_s: float = 0.04
 
-    def __call__(self, position_m: Path, fps: float) -> list[tuple[int, int]]:
+    def __call__(self, position_m: Positions, fps: float) -> list[tuple[int, int]]:
         travel, fine = (wrist_speed(position_m, fps, smooth_s) for smooth_s in (self.smooth_s, 0.06))
-        peaks, found = find_peaks(np.pad(travel, 1), prominence=self.min_peak_m_s / 2, height=self.min_peak_m_s)
-        peaks = peaks[found["prominences"] > 0.3 * found["peak_heights"]] - 1
+        peaks = _peaks(travel, self.min_peak_m_s)
         valleys = [0, *(int(a + travel[a:b].argmin()) for a, b in pairwise(peaks)), len(travel)]
         moves: list[list[int]] = []
         for peak, (low, high) in zip(peaks, pairwise(valleys), strict=False):
@@ -57,7 +55,20 @@ class Strokes:
         return sorted(actions)
 
 
-def speed_minima(position_m: Path, fps: float) -> list[tuple[int, int]]:
+def _peaks(speed: np.ndarray, min_height: float) -> list[int]:
+    """The tops that a clear dip sets apart. (Importing `scipy.signal` for this would add a second to every run.)"""
+    padded = np.pad(speed, 1)
+    peaks: list[int] = []
+    for top in np.flatnonzero((speed > padded[:-2]) & (speed >= padded[2:]) & (speed > min_height)).tolist():
+        lower = min(speed[top], speed[peaks[-1]]) if peaks else 0
+        if not peaks or lower - speed[peaks[-1] : top].min() > max(min_height / 2, 0.3 * lower):
+            peaks.append(top)
+        elif speed[top] > speed[peaks[-1]]:
+            peaks[-1] = top
+    return peaks
+
+
+def speed_minima(position_m: Positions, fps: float) -> list[tuple[int, int]]:
     """VITRA's rule: cut wherever the speed is the lowest within half a second."""
     speed = wrist_speed(position_m, fps, 0.07)
     lowest = speed == minimum_filter1d(speed, 2 * round(0.25 * fps) + 1, mode="nearest")
@@ -67,10 +78,10 @@ def speed_minima(position_m: Path, fps: float) -> list[tuple[int, int]]:
 RULES: dict[str, Rule] = {"strokes": Strokes(), "speed_minima": speed_minima}
 
 
-def cut_path(position_m: Path, fps: float, rule: Rule) -> list[tuple[int, int]]:
+def cut_path(position_m: Positions, fps: float, rule: Rule) -> list[tuple[int, int]]:
     if len(position_m) < max(2, MIN_ACTION_S * fps):
         return []
-    actions = []
+    actions: list[tuple[int, int]] = []
     for start, stop in rule(position_m, fps):
         if stop - start >= MIN_ACTION_S * fps and np.linalg.norm(np.ptp(position_m[start:stop], axis=0)) > MIN_EXTENT_M:
             pieces = int(np.ceil((stop - start) / fps / MAX_ACTION_S))

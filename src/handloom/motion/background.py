@@ -33,7 +33,7 @@ class BackgroundFollower:
         """Returns the mean change in grey levels, and the share of corners that were found again."""
         gray = cv2.resize(gray, self.size, interpolation=cv2.INTER_LINEAR)
         half = cv2.pyrDown(gray)
-        thumbnail = cv2.resize(half, (32, 18), interpolation=cv2.INTER_AREA).astype(float)
+        thumbnail = cv2.resize(cv2.resize(half, (128, 72)), (32, 18), interpolation=cv2.INTER_AREA).astype(float)
         change = 0.0 if self.previous is None else float(np.abs(thumbnail - self.thumbnail).mean())
         free = self._free(half.shape, hands)
         survived = self._follow(gray, free) if len(self.points) else 0.0

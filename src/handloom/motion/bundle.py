@@ -107,9 +107,9 @@ def adjust(
     guess = scene.guessed_nearness[points]
     # A camera that has gone somewhere sees depth for itself. Priors would only bend its path.
     roam = np.linalg.norm(np.ptp(scene.world_from_camera[:stop, :3, 3], axis=0)) * np.median(scene.nearness[points])
+    roam += 0.5 * np.linalg.norm(np.ptp(scene.world_from_camera[:stop, :3, 2], axis=0))
     cramped = np.exp(-((roam / CRAMPED) ** 2))
     occam, guess_weight = OCCAM * cramped, max(cramped, 0.03) / (NEARNESS_SPREAD * guess) ** 2
-    slowness = _slowness(scene.time_s[start - 1 : stop]) * max(cramped, 0.01)
     lens_precision = np.zeros((2, 2))
     for _ in range(steps):
         slopes, by_nearness, errors = _weighted_rows(scene, matches, slot, with_lens=prior is not None)
@@ -132,6 +132,7 @@ def adjust(
         if prior:
             gradient[size] -= charge @ nearness * np.radians(1) / np.sin(np.radians(scene.lens.fov_deg))
 
+        slowness = _slowness(scene, slice(start - 1, stop)) * max(cramped, 0.01)
         for axis in range(3):
             hessian[np.ix_(shifts[:, axis], shifts[:, axis])] += slowness[1:, 1:]
         gradient[shifts] += slowness[1:] @ scene.world_from_camera[start - 1 : stop, :3, 3]
@@ -141,7 +142,7 @@ def adjust(
         coupling = np.einsum("nki,nk->ni", slopes, by_nearness).ravel()
         coupling = np.bincount(coupling_cells, coupling, len(points) * (size + 3)).reshape(len(points), -1)[:, :-1]
         pull = np.bincount(slot, (by_nearness * errors).sum(1)) + guess_weight * (nearness - guess) + charge
-        coupling /= np.sqrt(stiffness)[:, None]
+        coupling = coupling / np.sqrt(stiffness)[:, None]
         pull /= np.sqrt(stiffness)
         hessian -= coupling.T @ coupling
         gradient -= coupling.T @ pull
@@ -179,9 +180,11 @@ def _weighted_rows(
     return rows[..., :20], rows[..., 20], rows[..., 21]
 
 
-def _slowness(time_s: np.ndarray) -> np.ndarray:
+def _slowness(scene: Scene, views: slice) -> np.ndarray:
+    """A prior on the camera's speed that lets go once the pictures insist."""
+    time_s = scene.time_s[views]
     speed = np.diff(np.eye(len(time_s)), axis=0) / (np.diff(time_s)[:, None] * SPEED_SPREAD)
-    return speed.T @ speed
+    return speed.T @ (speed / (1 + ((speed @ scene.world_from_camera[views, :3, 3]) ** 2).sum(1, keepdims=True)))
 
 
 def _lens(like: Lens, values: np.ndarray) -> Lens:

@@ -9,7 +9,6 @@ from handloom.geometry.hand import KNUCKLES, RELAXED_RAD, Skeleton
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import invert, nearest_rotation, transform
 from handloom.motion.flow import FLOW_POINTS, ON_PALM
-from handloom.motion.identity import misread
 from handloom.motion.lift import lift, palm_rotation, size, skeleton_size
 from handloom.motion.solver import SIZE, HandMotion, Normal, refine
 
@@ -17,7 +16,7 @@ from handloom.motion.solver import SIZE, HandMotion, Normal, refine
 ACROSS_M, DEPTH_M = 0.008, 0.025
 PALM_FLOW_M, FINGER_FLOW_M = 0.0005, 0.002
 FLOW_SLIP = 0.05  # flow also errs by this share of itself
-MISREAD = 0.3  # trust in a sighting that took the hand for the other one
+MISREAD = 0.05  # the least trust, in a sighting that took the hand for the other one
 STEPS = 7
 
 
@@ -88,25 +87,31 @@ def fit_hand(
     skeleton: Skeleton,
     side: int,
 ) -> HandMotion:
-    """`rows` are consecutive `HAND_ROW` records, some of them seen."""
+    """`rows` are consecutive `HAND_ROW` records, at least two of them seen."""
     seen = np.flatnonzero(rows["seen"])
     lifted = lift(rows[seen], lens, skeleton)
-    trust = rows["presence"][seen] ** 2 * np.where(misread(rows[seen], side), MISREAD, 1)
+    trust = rows["presence"][seen] ** 2 * np.maximum(np.abs(rows["right"][seen] - (1 - side)) ** 2, MISREAD)
     # When the net cannot make out a hand's depth it draws a stunted one, in metres and in pixels alike.
     trust *= np.minimum(size(rows["shape_m"][seen]) / skeleton_size(skeleton), 1) ** 3
+    trust *= np.clip(np.gradient(time_s[seen]) / 0.1, 1, 2)  # a rarer look stands for more time
     centre = lifted[:, KNUCKLES].mean(1)
 
-    def nearby(values: np.ndarray, spread_s: float) -> np.ndarray:
-        weights = trust / (1 + ((time_s[:, None] - time_s[seen]) / spread_s) ** 2) ** 3
+    def nearby(values: np.ndarray, spread_s: float, agreement: np.ndarray | float = 1.0) -> np.ndarray:
+        weights = trust * agreement / (1 + ((time_s[:, None] - time_s[seen]) / spread_s) ** 2) ** 3
         return np.tensordot(weights / weights.sum(1, keepdims=True), values, 1)
 
     direction = nearby(centre / np.linalg.norm(centre, axis=1, keepdims=True), 0.08)
     centre = direction * np.exp(nearby(np.log(np.linalg.norm(centre, axis=1)), 0.6))[:, None]
+    # A few flipped sightings in a row would start the hand on a somersault that the fit cannot undo.
+    turns, agreement = world_from_camera[seen, :3, :3] @ palm_rotation(lifted, side), np.ones(len(seen))
+    for spread_s in (2.0, 1.0, 0.5):
+        rotation = nearest_rotation(nearby(turns, spread_s, agreement))
+        agreement = 1 / (1 + ((turns - rotation[seen]) ** 2).sum((1, 2))) ** 3
     hand = HandMotion(
         skeleton,
         side,
         transform(world_from_camera, centre[:, None])[:, 0],
-        nearest_rotation(nearby(world_from_camera[seen, :3, :3] @ palm_rotation(lifted, side), 0.5)),
+        rotation,
         np.tile(RELAXED_RAD, (len(rows), 1)),
     )
     px_per_m = np.linalg.norm(lens.project_with_jacobian(centre)[1], axis=2).mean(1)

@@ -73,4 +73,4 @@ def carry(pixels: Float[np.ndarray, "21 2"], flow_px: Float[np.ndarray, "point 2
 
 
 def inside(pixels: Float[np.ndarray, "point 2"], gray: Gray, margin_px: float = 2.0) -> Bool[np.ndarray, " point"]:
-    return ((pixels > margin_px) & (pixels < np.subtract(gray.shape[::-1], margin_px))).all(1)
+    return np.minimum(pixels, gray.shape[::-1] - pixels).min(1) > margin_px

@@ -31,6 +31,7 @@ SEARCH_EVERY_S = (0.19, 0.29, 1.5)  # by the number of hands in sight
 MIN_PALM_SCORE, MIN_PRESENCE, MIN_FIRST_PRESENCE = 0.35, 0.5, 0.7
 SAME_HAND = 0.15  # mean distance between joints, as a share of the crop's side
 MAX_JUMP = 0.2  # of the palm from where the flow put it, likewise
+CALM, CALM_PATIENCE = 0.005, 2.2  # a hand whose shape changes less is looked at this many times less often
 MAX_TRACKS = 4
 
 
@@ -46,6 +47,7 @@ class _Cursor:
     step: int = 1  # -1 when following backward
     looks: int = 0
     carried: bool = True
+    change_px: np.ndarray = field(default_factory=lambda: np.zeros((len(FLOW_POINTS), 2)))  # since the last look
     velocity_px: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
 
@@ -98,6 +100,8 @@ class HandFollower:
         cursor.carried = pixels is not None
         if pixels is None:
             pixels, flow_px = cursor.pixels + cursor.velocity_px, flow_px * np.nan
+        # A hand that only slides across the picture tells the net nothing new.
+        cursor.change_px += np.nan_to_num(flow_px - (pixels - cursor.pixels)[PALM].mean(0))
         cursor.velocity_px, cursor.pixels = (pixels - cursor.pixels)[PALM].mean(0), pixels
         left = self._record(cursor)
         cursor.row += cursor.step
@@ -106,10 +110,16 @@ class HandFollower:
         (left if cursor.step > 0 else reached)["flow_px"] = cursor.step * flow_px
 
     def _due(self, cursor: _Cursor) -> bool:
-        return abs(self.time_s[cursor.row] - cursor.looked_s) > 0.85 * self.look_every_s or not cursor.carried
+        waited = abs(self.time_s[cursor.row] - cursor.looked_s) / self.look_every_s
+        if waited < 0.85 or not cursor.carried:
+            return not cursor.carried
+        changed = np.abs(cursor.change_px).mean() > CALM * Crop.around(cursor.pixels).side_px
+        return bool(changed or waited > CALM_PATIENCE or cursor.seen_s != cursor.looked_s or cursor.looks < 3)
 
     def _in_sight(self, cursor: _Cursor) -> bool:
-        return abs(self.time_s[cursor.row] - cursor.seen_s) < 1.5 * self.look_every_s
+        return (
+            cursor.seen_s == cursor.looked_s or abs(self.time_s[cursor.row] - cursor.seen_s) < 1.5 * self.look_every_s
+        )
 
     def _alive(self, cursor: _Cursor) -> bool:
         coasting = cursor.carried and abs(self.time_s[cursor.row] - cursor.seen_s) < COAST_S
@@ -120,6 +130,7 @@ class HandFollower:
         found = []
         for cursor in cursors:
             crop = Crop.around(cursor.pixels)
+            cursor.change_px[:] = 0
             cursor.looks, cursor.looked_s = cursor.looks + 1, self.time_s[cursor.row]
             sighting = self.nets.landmarks(self._picture(cursor.row).rgb, crop, mirrored=cursor.looks % 2 == 1)
             jump = float(np.linalg.norm((sighting.pixels - cursor.pixels)[PALM].mean(0))) / crop.side_px
@@ -143,7 +154,8 @@ class HandFollower:
             record[name] = value
         if not cursor.carried:
             cursor.velocity_px = cursor.velocity_px + (sighting.pixels - cursor.pixels)[PALM].mean(0) / 2
-        cursor.pixels, cursor.seen_s = sighting.pixels, self.time_s[cursor.row]
+        cursor.pixels = sighting.pixels
+        cursor.seen_s = cursor.looked_s = self.time_s[cursor.row]
 
     def _search(self, row: int) -> None:
         rgb = self.recent[-1].rgb

@@ -6,7 +6,6 @@ from itertools import pairwise, product
 from typing import Literal
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import logit
 
 from handloom.geometry.hand import AVERAGE, LEFT, RIGHT, palm
@@ -55,6 +54,8 @@ def votes(seen: Observations, lens: Lens) -> list[Vote]:
 
 def pool_votes(chunks: list[list[Vote]]) -> list[dict[int, float]]:
     """Each chunk's `rightness` by track, shared among the tracks that follow one hand through several chunks."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
     by_key = {(index, vote.track): vote for index, chunk in enumerate(chunks) for vote in chunk}
     hands = DisjointSet(by_key)
     for index, neighbours in enumerate(pairwise(chunks)):

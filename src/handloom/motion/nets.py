@@ -1,5 +1,6 @@
 """MediaPipe's palm detector and landmark net, with the crops that they expect."""
 
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ PALM_SIDE, LANDMARK_SIDE = 192, 224
 DEPTH_UNIT = 0.4  # `normalize_z` in MediaPipe's graph
 # The net draws a hand larger in a larger crop. At this margin it draws rendered hands at their true size.
 CROP_MARGIN = 2.1
-_STEADY_JOINTS = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]  # fingertips would make the crop breathe
+_POINTING = np.eye(21)[[5, 9, 9, 13]].mean(0) - np.eye(21)[0]
+_STEADY_JOINTS = np.array([0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18])  # fingertips would make the crop breathe
 
 
 def _anchors() -> np.ndarray:
@@ -41,12 +43,13 @@ class Crop:
 
     @classmethod
     def around(cls, pixels: Float[np.ndarray, "21 2"]) -> "Crop":
-        up = _unit(pixels[[5, 9, 9, 13]].mean(0) - pixels[0])
-        axes = np.array([[-up[1], up[0]], up])
-        local = pixels[_STEADY_JOINTS] @ axes.T
-        low, high = local.min(0), local.max(0)
-        centre = (low + high) / 2 + (0, 0.1 * (high - low)[1])
-        return cls(centre @ axes, CROP_MARGIN * float((high - low).max()), up)
+        (x, y), steady = _POINTING @ pixels, pixels[_STEADY_JOINTS]
+        length = math.hypot(x, y) or 1.0
+        axes = np.array([[-y, x], [x, y]]) / length
+        across, along = (axes @ steady.T).tolist()  # plain floats: this runs several times a frame
+        left, right, low, high = min(across), max(across), min(along), max(along)
+        centre = ((left + right) / 2, (low + high) / 2 + 0.1 * (high - low))
+        return cls(centre @ axes, CROP_MARGIN * max(right - left, high - low, 1.0), axes[1])
 
     def picture_from_crop(self, side: int, mirrored: bool = False) -> Float[np.ndarray, "2 3"]:
         right = np.array([-self.up[1], self.up[0]]) * (-1 if mirrored else 1)

@@ -17,7 +17,8 @@ from handloom.video.read import read, scaled
 
 AREA_PX = 960 * 540
 MAX_RATE_HZ = 30
-REPEAT_LEVELS, MAX_REPEAT_S = 5, 0.22
+REPEAT_LEVELS, REPEAT_SHARE = 7, 0.2  # how much the encoder may change a repeat: grey levels, or of the last change
+MAX_REPEAT_S = 0.22
 PICTURE_ROW = np.dtype([("frame", "i8"), ("time_s", "f8"), ("change", "f4"), ("survived", "f4")])
 
 
@@ -64,13 +65,14 @@ def observe(video: Video, frames: Int[np.ndarray, " row"], nets: Path, looks_per
     size = working_size(video)
     hands, background = HandFollower(load_nets(nets), size, looks_per_s), BackgroundFollower(size)
     pictures: list[tuple[int, float, float, float]] = []
-    last = None
+    last, last_difference = None, 0.0
     for frame, time_s, picture in zip(frames, video.timestamp_s[frames], read(video, frames, size), strict=True):
         # Footage converted to a higher rate repeats its frames. Taken as news, they would turn motion into stairs.
-        small = cv2.resize(picture.gray[: size[1] // 4 * 4, : size[0] // 4 * 4], None, None, 0.25, 0.25, cv2.INTER_AREA)
-        repeat = last is not None and cv2.norm(small, last, cv2.NORM_INF) <= REPEAT_LEVELS
+        small = cv2.resize(picture.gray, None, None, 0.25, 0.25, cv2.INTER_LINEAR)
+        difference = 0.0 if last is None else cv2.norm(small, last, cv2.NORM_INF)
+        repeat = last is not None and difference <= max(REPEAT_LEVELS, REPEAT_SHARE * last_difference)
         if repeat and time_s - pictures[-1][1] < MAX_REPEAT_S and frame != frames[-1]:
             continue
-        last = small
+        last, last_difference = small, difference
         pictures.append((frame, time_s, *background.push(picture.gray, hands.push(picture, time_s))))
     return Observations(np.array(pictures, PICTURE_ROW), hands.result(), background.result())

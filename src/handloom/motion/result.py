@@ -72,7 +72,7 @@ class Motion:
         before, after = np.floor(position).astype(int), np.ceil(position).astype(int)
         share, stretch = position - before, np.cumsum(self.broken)
         linked = stretch[before] == stretch[after]
-        wrists = [blend(*self.camera_from_wrist[[before, after], side], share) for side in (LEFT, RIGHT)]
+        wrists = [blend(poses[before], poses[after], share) for poses in self.camera_from_wrist.swapaxes(0, 1)]
         return replace(
             self,
             timestamp_s=time_s,

@@ -18,5 +18,7 @@ class Tracking(BaseModel):
     looks_per_s: float = Field(10, ge=3, le=30)  # how often the landmark net runs on each hand
     cuts: Literal["strokes", "speed_minima"] = "strokes"
     motion: Path | None = None
+    hands: Literal["mediapipe", "hawor"] = "mediapipe"
+    hawor: Path | None = None  # the folder with its weights and MANO
     depth_model: str | None = None
     nets: Path | None = None

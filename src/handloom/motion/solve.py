@@ -11,7 +11,7 @@ from handloom.geometry.lens import Lens
 from handloom.geometry.poses import invert, transform
 from handloom.motion.camera import CameraPath, follow_camera, is_still, unbroken
 from handloom.motion.fit import fit_hand
-from handloom.motion.identity import View, assign_sides
+from handloom.motion.identity import REACH_M, View, assign_sides
 from handloom.motion.observe import Observations
 from handloom.motion.result import Motion
 from handloom.motion.scale import metres_from_hands
@@ -40,7 +40,7 @@ class Solver:
     given_cameras: np.ndarray | None = None  # by source frame
 
     def __call__(self, seen: Observations, rightness: Mapping[int, float]) -> Motion:
-        parts = []
+        parts: list[Motion] = []
         for start, stop in shots(seen):
             shot = seen.slice(start, stop)
             sides = assign_sides(shot, self.lens, self.view, self.camera_moves, rightness)
@@ -104,6 +104,9 @@ class Solver:
             part.angles_rad[start:stop, side] = hand.angles_rad
             pixels = self.lens.project(transform(wrists, self.skeleton.joints(hand.angles_rad, side)))
             part.valid[start:stop, side] = self._believable(run, time_s, pixels, hand.centre_m)
+            if self.view == "first_person" or (self.view == "auto" and self.camera_moves):
+                # A half-hidden hand is drawn too small, and so placed out of reach.
+                part.valid[start:stop, side] &= np.linalg.norm(wrists[:, :3, 3], axis=1) < REACH_M
 
     def _believable(self, rows: np.ndarray, time_s: np.ndarray, pixels: np.ndarray, centre_m: np.ndarray) -> np.ndarray:
         miss = np.linalg.norm(pixels - rows["pixels"], axis=2).mean(1) / np.ptp(pixels, axis=1).max(1)

@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from scipy.optimize import least_squares
 
 from handloom.geometry.poses import exp
 from handloom.motion.flow import Gray
@@ -55,6 +54,8 @@ def focal_from_edges(gray: Gray) -> float | None:
 
     def errors(x: np.ndarray) -> np.ndarray:
         return misses(axes[best] @ exp(x[:3]), focal[best] * np.exp(x[3]))[axis[inliers], inliers] * lengths[inliers]
+
+    from scipy.optimize import least_squares  # slow to import, and seldom reached
 
     fit = least_squares(errors, np.zeros(4))
     doubt = np.sqrt(np.linalg.pinv(fit.jac.T @ fit.jac)[3, 3] * np.mean(fit.fun**2))

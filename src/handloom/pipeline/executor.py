@@ -12,9 +12,11 @@ from threadpoolctl import threadpool_limits
 
 from handloom.errors import HandloomError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 # One thread each: workers are the unit of parallelism, and results do not depend on their number.
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+WORKER_ENVIRONMENT["LOKY_MAX_MEMORY_LEAK_SIZE"] = "4e9"  # it would take a 4K decoder for a leak
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def start_workers(wanted: int | None, jobs: int) -> Iterator[Workers]:
     """A single worker is a thread, which spares a short job the start of a process."""
     count = max(1, min(wanted or loky.cpu_count(), jobs))
     # Unlike the standard pool, loky's needs neither `fork` nor a main guard in the user's script.
-    pool = loky.ProcessPoolExecutor(count, env=ONE_THREAD) if count > 1 else ThreadPoolExecutor(1)
+    pool = loky.ProcessPoolExecutor(count, env=WORKER_ENVIRONMENT) if count > 1 else ThreadPoolExecutor(1)
     try:
         with threadpool_limits(1, "blas"):
             yield Workers(pool, count)

@@ -72,7 +72,7 @@ class Records:
             "settings": settings,
             "reference_frame": REFERENCE_FRAME,
             "versions": {name: version(name) for name in ("handloom", "av", "ai-edge-litert", "numpy")},
-            "models": {"hands": WHEEL, "captions": sorted({span["author"] for span in self.spans})},
+            "models": {"hand_nets": WHEEL, "captions": sorted({span["author"] for span in self.spans})},
         }
         write_json(root / RUN_FILE, run)
         for name in SCHEMAS:

@@ -12,6 +12,7 @@ from handloom.errors import BadInput, HandloomError
 from handloom.motion import track as tracker
 from handloom.motion.actions import find_actions
 from handloom.motion.given import find_given, read_given
+from handloom.motion.hawor import load_hawor, refit_with_hawor
 from handloom.motion.observe import MAX_RATE_HZ
 from handloom.motion.result import Motion
 from handloom.motion.settings import Tracking
@@ -70,7 +71,9 @@ def count_jobs(sources: Sequence[Source]) -> int:
 
 def measure(source: Source, video: Video, settings: Tracking, work: Path, workers: Workers) -> Motion:
     given = read_given(find_given(settings.motion, source.stem), video) if settings.motion else None
-    return tracker.track(video, settings, work, given, workers.map)
+    hawor = load_hawor(settings.hawor) if settings.hands == "hawor" else None
+    motion = tracker.track(video, settings, work, given, workers.map)
+    return refit_with_hawor(hawor, video, motion) if hawor else motion
 
 
 def track(

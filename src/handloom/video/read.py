@@ -1,5 +1,6 @@
 """Streaming decode to upright, square-pixel, 8-bit SDR pictures."""
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,7 +53,7 @@ def read(
         stream = container.streams[video.stream_index]
         assert isinstance(stream, VideoStream)
         stream.codec_context.thread_count = 1  # workers are the unit of parallelism
-        decoded: Iterator[av.VideoFrame] = container.decode(stream)
+        decoded: Iterator[av.VideoFrame] = _decode(container, stream)
         at = int(video.pts[0])
         for pts in wanted.tolist():
             if picture is None or pts != shown:
@@ -69,13 +70,27 @@ def read(
             yield picture
 
 
+def _decode(container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
+    if container.format.name != "avi":
+        yield from container.decode(stream)
+        return
+    # AVI numbers its frames in the order stored, and the decoder returns them in the order shown.
+    stamps: list[int] = []
+    for packet in container.demux(stream):
+        if packet.pts is not None:
+            heapq.heappush(stamps, packet.pts)
+        for frame in stream.decode(packet):
+            frame.pts = heapq.heappop(stamps) if stamps else None
+            yield frame
+
+
 def _seek(container: InputContainer, stream: VideoStream, video: Video, pts: int) -> Iterator[av.VideoFrame]:
     # Some containers land past the target, as do open groups of pictures: go back further until one does not.
     back_s = 0.0
     while True:
         target = pts - round(back_s / video.tick_s)
         container.seek(target, stream=stream)
-        decoded = container.decode(stream)
+        decoded = _decode(container, stream)
         first = next(decoded, None)
         if first is not None and first.pts is not None and first.pts <= pts:
             return chain([first], decoded)

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export UV_COMPILE_BYTECODE = 1
+
+.PHONY: install demo test test-peers lint bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv --editable . --group dev
+	touch $@
+
+demo: install
+	$(BIN)/handloom demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Each peer pins its own PyTorch or NumPy, so each gets an environment of its own.
+.peers/lerobot-0.3.3: PACKAGES = lerobot==0.3.3
+.peers/lerobot-0.6.1: PACKAGES = "lerobot[training]==0.6.1"
+.peers/mediapipe: PACKAGES = mediapipe==0.10.21
+.peers/%: | install
+	$(BIN)/uv venv --quiet --clear --relocatable --python "$$($(BIN)/python tests/peers/find_python.py 3.12)" $@.new
+	$(BIN)/uv pip install --quiet --python $@.new $(PACKAGES)
+	mv $@.new $@
+
+test-peers: install .peers/lerobot-0.3.3 .peers/lerobot-0.6.1
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[research]"
+	$(BIN)/pytest -m peers
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install .peers/mediapipe
+	$(BIN)/python -m bench $(ONLY)

@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+import handloom
+from tests.footage import SCENE
+from tests.servers import MockVlm
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("HANDLOOM_TEST_DATA"):
+        pytest.skip("needs real recordings: set HANDLOOM_TEST_DATA to their folder")
+    return Path(os.environ["HANDLOOM_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """Makes a file or folder once for all test processes. Tests must not change it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+
+    def make(name, build):
+        with FileLock(folder / f"{name}.lock"):
+            if not (folder / name).exists():
+                build(folder / name)
+        return folder / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def scene_video(once):
+    return once("scene.mp4", SCENE.film)
+
+
+@pytest.fixture(scope="session")
+def scene_track(once, scene_video):
+    return once("tracks", lambda out: handloom.track(scene_video, out)) / "scene.npz"
+
+
+@pytest.fixture(scope="session")
+def scene_dataset(once, scene_video):
+    return once("dataset", lambda out: handloom.curate(scene_video, out, objects="none", preview=True))
+
+
+@pytest.fixture
+def vlm():
+    with MockVlm() as server:
+        yield server
