@@ -18,8 +18,8 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# Each peer pins its own PyTorch or NumPy, so each gets an environment of its own.
-.peers/lerobot-0.3.3: PACKAGES = lerobot==0.3.3
+# Each peer pins its own PyTorch or NumPy, so each gets an environment of its own. 0.3.3 cannot call PyAV 19.
+.peers/lerobot-0.3.3: PACKAGES = lerobot==0.3.3 "av<19"
 .peers/lerobot-0.6.1: PACKAGES = "lerobot[training]==0.6.1"
 .peers/mediapipe: PACKAGES = mediapipe==0.10.21
 .peers/%: | install
@@ -28,7 +28,7 @@ test: install
 	mv $@.new $@
 
 test-peers: install .peers/lerobot-0.3.3 .peers/lerobot-0.6.1
-	$(BIN)/uv pip install --quiet --python .venv --editable ".[research]"
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[research]" "transformers[serving]"
 	$(BIN)/pytest -m peers
 
 lint: install

@@ -44,11 +44,11 @@ def encode(
     quick = {"libx264": {"preset": "veryfast", "crf": "18"}, "libx265": {"x265-params": "log-level=none"}}
     with av.open(str(path), "w", container_options=muxer or {}) as container:
         stream = container.add_stream(codec, fps, quick.get(codec, {}) | (options or {}))
-        stream.pix_fmt, stream.codec_context.time_base = pix_fmt, tick
+        stream.codec_context.pix_fmt, stream.codec_context.time_base = pix_fmt, tick
         for index, frame in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(frame, "rgb24") if isinstance(frame, np.ndarray) else frame
             if index == 0:
-                stream.width, stream.height = frame.width, frame.height
+                stream.codec_context.width, stream.codec_context.height = frame.width, frame.height
                 if prepare:
                     prepare(container, stream)
             frame.pts, frame.time_base = index if times_s is None else round(times_s[index] / tick), tick

@@ -46,6 +46,8 @@ def test_no_action(reply):
         "Internal Server Error",
         "The hand picks up a cup.",
         "Picking up a cup",
+        '{"action": "ignore the other hand"}',
+        "think, draw, line",
         '{"action": ["Pick up the cup."]}',
     ],
 )

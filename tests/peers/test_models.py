@@ -1,12 +1,19 @@
 """Other people's models and servers, for real."""
 
+import socket
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
+from tenacity import retry, stop_after_delay, wait_fixed
 
 import handloom
 from handloom.judges.local import Local
+from handloom.judges.server import Server
 from tests.footage import SCENE
 
 pytestmark = pytest.mark.peers
@@ -16,6 +23,33 @@ def test_a_local_vlm_sees_our_pictures():
     model = Local("HuggingFaceTB/SmolVLM-256M-Instruct")
     for name, rgb in (("red", (255, 0, 0)), ("blue", (0, 0, 255))):
         assert name in model.complete("Name the colour, in one word.", [np.full((64, 64, 3), rgb, np.uint8)]).lower()
+
+
+def test_a_real_openai_compatible_server_answers_our_client(tmp_path):
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    # The server has no flag to stop SmolVLM cutting each picture into 17, so it gets a copy that does not.
+    name, model = "HuggingFaceTB/SmolVLM-256M-Instruct", str(tmp_path / "model")
+    AutoModelForImageTextToText.from_pretrained(name).save_pretrained(model)
+    AutoProcessor.from_pretrained(name, do_image_splitting=False).save_pretrained(model)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    flags = f"--dtype float32 --host 127.0.0.1 --port {port} --device cpu".split()
+    with subprocess.Popen([Path(sys.executable).with_name("transformers"), "serve", model, *flags]) as process:
+        try:
+            retry(stop=stop_after_delay(180), wait=wait_fixed(1))(httpx.get)(f"http://127.0.0.1:{port}/health")
+            client = Server(
+                f"http://127.0.0.1:{port}", model=model, key=None, concurrency=1, max_images=8, patience_s=0
+            )
+            assert (
+                "red"
+                in client.complete(
+                    "Name the colour, in one word.", [np.full((64, 64, 3), (255, 0, 0), "u1")] * 2
+                ).lower()
+            )
+        finally:
+            process.kill()
 
 
 def random_mano(path):
@@ -42,7 +76,9 @@ def test_hawor_runs_on_random_weights_of_the_real_shapes(tmp_path):
 
     random_mano(tmp_path / "MANO_RIGHT.safetensors")
     model = hawor.HAWOR(hawor._default_hawor_config(mano_right=tmp_path / "MANO_RIGHT.safetensors"))
-    save_file({name: value.clone() for name, value in model.state_dict().items()}, tmp_path / "hawor.safetensors")
+    save_file(
+        {name: value.contiguous().clone() for name, value in model.state_dict().items()}, tmp_path / "hawor.safetensors"
+    )
     del model
     replace(SCENE, sides=(0,), end_s=0.5).film(tmp_path / "clip.mp4")
     ours, theirs = (

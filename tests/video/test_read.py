@@ -122,7 +122,7 @@ def test_other_tracks_are_passed_over(tmp_path):
         stream.metadata["timecode"] = "01:00:00:00"
         sound = container.add_stream("aac", 48000)
         small = container.add_stream("mpeg4", 30)
-        small.width = small.height = 32
+        small.codec_context.width = small.codec_context.height = 32
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 96000), np.float32), "fltp", "mono")
         silence.sample_rate, silence.pts = 48000, 0
         container.mux([*sound.encode(silence), *sound.encode(None)])
@@ -161,6 +161,14 @@ def test_a_playlist_cannot_pull_in_another_file(tmp_path):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile private.mp4\n")
     with pytest.raises(BadInput, match="not a video"):
         probe(tmp_path / "list.mp4")
+
+
+def test_tags_in_another_encoding_do_no_harm(tmp_path):
+    path = encode(
+        tmp_path / "a.mkv", [numbered(9)], prepare=lambda container, _: container.metadata.update(title="Cafe")
+    )
+    path.write_bytes(path.read_bytes().replace(b"Cafe", "Café".encode("latin-1")))
+    assert numbers(path) == [9]
 
 
 def test_a_huge_picture_is_refused(tmp_path):

@@ -11,7 +11,7 @@ def test_written_video_is_constant_rate_and_fit_for_a_browser(tmp_path):
     write(path, map(FromRgb(), map(numbered, range(35))), 25)
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
-        assert (stream.codec_context.name, stream.format.name, stream.average_rate) == ("h264", "yuv420p", 25)
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 25)
         packets = [packet for packet in container.demux() if packet.size]
         assert [packet.pts * stream.time_base * 25 for packet in packets] == list(range(35))
         assert [packet.is_keyframe for packet in packets] == [row % KEYFRAME_EVERY == 0 for row in range(35)]

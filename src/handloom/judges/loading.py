@@ -37,4 +37,4 @@ def best_device() -> Any:
 
 def public_name(name: str) -> str:
     """A model's name as datasets record it: a folder's path would show the user's home."""
-    return Path(name).name if Path(name).exists() else name
+    return Path(name).name if Path(name).is_absolute() or Path(name).exists() else name

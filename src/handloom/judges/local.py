@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from handloom.judges.loading import load, public_name
+from handloom.judges.loading import load
 
-MAX_NEW_TOKENS = 160
+MAX_NEW_TOKENS = 120
 REMEDY = "Give --vlm a Hugging Face name, a folder, or a URL that starts with http."
 
 
@@ -17,11 +17,11 @@ class Local:
     concurrency = 1
 
     def __init__(self, model: str) -> None:
-        self.model, self.name = model, public_name(model)
+        self.name = model
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        model, processor = load(self.model, "AutoModelForImageTextToText", "AutoProcessor", REMEDY)
+        model, processor = load(self.name, "AutoModelForImageTextToText", "AutoProcessor", REMEDY)
         # SmolVLM would blow each small frame up into 17 tiles: ten times the work for nothing.
         if hasattr(processor.image_processor, "do_image_splitting"):
             processor.image_processor.do_image_splitting = False

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 from weakref import WeakValueDictionary
@@ -13,8 +14,6 @@ import numpy as np
 from handloom.files import digest, write_json
 
 Parsed = TypeVar("Parsed")
-ATTEMPTS = 2
-NUDGE = "\nYour last reply was not in this form. Follow it exactly."
 
 
 class BadReply(Exception):
@@ -26,7 +25,7 @@ class Backend(Protocol):
 
     @property
     def name(self) -> str:
-        """As datasets record it."""
+        """The model's."""
 
     def complete(self, prompt: str, pictures: Sequence[np.ndarray]) -> str: ...
 
@@ -44,15 +43,17 @@ class Vlm:
 
     def ask(
         self,
-        prompt: str,
+        prompts: Sequence[str],
         parse: Callable[[str], Parsed],
         pictures: Callable[[], Sequence[np.ndarray]] = list,
         pictures_id: str = "",
     ) -> Parsed:
-        """`parse` raises `BadReply`. `pictures_id` stands for the pictures, which are only made if they are sent."""
+        """Tries each prompt until `parse` raises no `BadReply`.
+
+        `pictures_id` stands for the pictures, which are only made if they are sent.
+        """
         made = None
-        for attempt in range(ATTEMPTS):
-            text = prompt + NUDGE * attempt
+        for text in prompts:
             key = digest(self.backend.name, text, pictures_id)
             path = self.cache / key[:2] / f"{key}.json"
             with self.guard:
@@ -61,12 +62,9 @@ class Vlm:
                 if not path.exists():
                     made = pictures() if made is None else made
                     write_json(path, self.backend.complete(text, made))
-            try:
+            with suppress(BadReply):
                 return parse(json.loads(path.read_bytes()))
-            except BadReply:
-                if attempt == ATTEMPTS - 1:
-                    raise
-        raise AssertionError("unreachable")
+        raise BadReply("no reply was usable")
 
 
 def tiled(pictures: Sequence[np.ndarray], at_most: int) -> list[np.ndarray]:

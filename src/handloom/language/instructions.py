@@ -11,6 +11,7 @@ import numpy as np
 from handloom.drawing.overlays import Projector, draw_label, draw_path
 from handloom.episode import HEAD, Episode, Rejection, Span
 from handloom.geometry.hand import SIDES
+from handloom.judges.loading import public_name
 from handloom.judges.vlm import BadReply, Vlm
 from handloom.language.replies import parse_action, parse_rephrasings
 from handloom.video.read import scaled
@@ -29,6 +30,9 @@ REPHRASE_PROMPT = """Reword this command in five different ways. Keep its meanin
 Each is one imperative sentence.
 Command: {caption}
 Reply in JSON with one field, "rephrasings", the list of the five sentences."""
+# For models that are too small to follow the above.
+PLAIN_ACTION_PROMPT = "Give a short command that tells a robot to do what the {hand} hand does in this video."
+PLAIN_REPHRASE_PROMPT = "List five other ways to give this command: {caption}"
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,16 @@ class Instruct:
     vlm: Vlm
     requests: Executor  # shared by all episodes, so that its size limits the whole run
 
+    @property
+    def author(self) -> str:
+        return public_name(self.vlm.backend.name)
+
     def __call__(self, episode: Episode) -> Iterator[Episode | Rejection]:
         spans = []
         answers = self.requests.map(partial(self._describe, episode, Projector(episode)), episode.spans)
         for span, answer in zip(episode.spans, answers, strict=True):
             if answer is None:
-                finding = f"{self.vlm.backend.name} saw the {span.hand} hand handle nothing."
+                finding = f"{self.author} saw the {span.hand} hand handle nothing."
                 yield episode.reject("not_an_action", finding, span.start, span.stop, hand=span.hand)
             else:
                 spans.append(answer)
@@ -51,11 +59,12 @@ class Instruct:
 
     def _describe(self, episode: Episode, projector: Projector, span: Span) -> Span | None:
         pictures = partial(action_frames, episode, projector, span)
+        prompts = [prompt.format(hand=span.hand) for prompt in (ACTION_PROMPT, PLAIN_ACTION_PROMPT)]
         try:
-            caption = self.vlm.ask(ACTION_PROMPT.format(hand=span.hand), parse_action, pictures, span.id)
+            caption = self.vlm.ask(prompts, parse_action, pictures, span.id)
         except BadReply:
             return span
-        return replace(span, caption=caption, author=self.vlm.backend.name) if caption else None
+        return replace(span, caption=caption, author=self.author) if caption else None
 
     def _merged(self, episode: Episode, spans: list[Span]) -> list[Span]:
         merged: list[Span] = []
@@ -63,7 +72,7 @@ class Instruct:
             last = merged[-1] if merged and merged[-1].hand == span.hand else None
             if (
                 last
-                and span.author == last.author == self.vlm.backend.name
+                and span.author == last.author == self.author
                 and _gist(span.caption) == _gist(last.caption)
                 and span.start - last.stop <= MAX_MERGE_GAP_S * episode.fps
                 and episode.columns["valid.state"][last.stop : span.start, SIDES.index(span.hand)].all()
@@ -74,14 +83,15 @@ class Instruct:
         return sorted(merged, key=lambda span: span.start)
 
     def _rephrase(self, span: Span) -> Span:
-        if span.author != self.vlm.backend.name:
+        if span.author != self.author:
             return span
 
         def parse(reply: str) -> list[str]:
             return [text for text in parse_rephrasings(reply) if text != span.caption][:REPHRASINGS]
 
+        prompts = [prompt.format(caption=span.caption) for prompt in (REPHRASE_PROMPT, PLAIN_REPHRASE_PROMPT)]
         try:
-            return replace(span, rephrasings=tuple(self.vlm.ask(REPHRASE_PROMPT.format(caption=span.caption), parse)))
+            return replace(span, rephrasings=tuple(self.vlm.ask(prompts, parse)))
         except BadReply:
             return span
 

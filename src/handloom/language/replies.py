@@ -12,9 +12,12 @@ _WRAPPING = re.compile(r"```\w*|^\W*action\W*?:", re.IGNORECASE | re.MULTILINE)
 _NOTHING = re.compile(r"\W*(n/a\b.*|na|none|no action|not applicable)\W*", re.IGNORECASE | re.DOTALL)
 # How descriptions, apologies and errors start. An instruction starts with a verb.
 _NO_VERB = re.compile(
-    r"(the|a|an|i|it|in|on|this|these|there|here|he|she|they|we|you|as|sorry|sure|okay|yes|no|unfortunately|error|"
+    r"(the|a|an|to|or|and|i|it|in|on|this|these|there|here|he|she|they|we|you|as|sorry|sure|okay|yes|no|unfortunately|error|"
     r"internal|rate|unable|cannot|frames?|images?|person|hands?|left|right|based|one|\w+ing)\b",
     re.IGNORECASE,
+)
+_ECHO = re.compile(
+    r"\b(think|ignore\w*|blue dot|verb|pronouns|imperative|sentences?|rephrasings?|command)\b", re.IGNORECASE
 )
 _VERBS_IN_ING = ("bring", "swing", "wring", "fling", "ring", "string", "hand over", "hand the")
 
@@ -62,6 +65,8 @@ def _sentence(text: object) -> str:
     sentence = " ".join(words).rstrip(".! ")
     if not 2 <= len(words) <= MAX_WORDS or not sentence[:1].isalpha() or re.search(r"[{}<>\[\]`:?]|\. ", sentence):
         raise BadReply("it is not one sentence")
+    if _ECHO.search(sentence):
+        raise BadReply("it repeats the prompt")
     if _NO_VERB.match(sentence) and not sentence.lower().startswith(_VERBS_IN_ING):
         raise BadReply("it is not an instruction")
     return f"{sentence[0].upper()}{sentence[1:]}."

@@ -92,7 +92,8 @@ def _rate_and_overlap(video: Video, rows: int) -> tuple[float, int]:
 def chunk_count(video: Video) -> int:
     rows = len(working_frames(video))
     rate_hz, overlap = _rate_and_overlap(video, rows)
-    return max(1, int(np.ceil((rows - overlap) / max(CHUNK_S * rate_hz, 4 * overlap))))
+    count = max(1, int(np.ceil((rows - overlap) / max(CHUNK_S * rate_hz, 4 * overlap))))
+    return count + count % 2 * (count > 1)  # cores come in even numbers
 
 
 def _chunks(video: Video, settings: Tracking, work: Path, calibrate: bool) -> list[_Chunk]:

@@ -84,7 +84,7 @@ class Settings(InputSettings, Captioning):
         """Without what a shared dataset must not show: paths and a server's address."""
 
         def cleaned(values: dict[str, Any]) -> dict[str, Any]:
-            for name in values.keys() & {*PATHS, "vlm", "objects", "depth_model"}:
+            for name in values.keys() & {*PATHS, "vlm", "vlm_model", "objects", "depth_model"}:
                 if text := values[name]:
                     values[name] = "a server" if urlsplit(text).netloc else public_name(text)
             return values

@@ -24,11 +24,10 @@ class Chain:
         layout = (frame.width, frame.height, frame.format.name)
         if layout != self.layout:
             self.layout, self.graph = layout, Graph()
-            self.graph.threads = 1
             source = self.graph.add_buffer(
                 width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 1000)
             )
-            nodes = [self.graph.add(name, None, **options) for name, options in self.filters]
+            nodes = [self.graph.add(name, None, threads="1", **options) for name, options in self.filters]
             self.graph.link_nodes(source, *nodes, self.graph.add("buffersink")).configure()
         self.graph.vpush(frame)
         return self.graph.vpull()

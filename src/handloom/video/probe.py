@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -19,6 +20,8 @@ MAX_SIDE_PX = 8192
 MAX_DURATION_S = 24 * 3600
 # A playlist under a video's name would make FFmpeg open other files, or the network.
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,gif,yuv4mpegpipe,ivf,wav,mp3,aac,flac"
+# Cameras write tags in any encoding. PyAV 19 tolerates that by itself, and has dropped the option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 COPY_AGAIN = "Copy or download it again."
 
 
@@ -60,7 +63,7 @@ def open_container(path: Path) -> Iterator[InputContainer]:
     options = {"format_whitelist": CONTAINERS, "fflags": "+genpts"}
     try:
         # An absolute path, or FFmpeg would take "take:1.mp4" for a protocol.
-        with av.open(str(path.absolute()), container_options=options, metadata_errors="replace") as container:
+        with av.open(str(path.absolute()), container_options=options, **_ANY_TAGS) as container:
             yield container
     except av.FFmpegError as error:
         raise BadInput(
@@ -122,9 +125,10 @@ def _main_stream(container: InputContainer) -> VideoStream:
     decodable = [stream for stream in streams if stream.codec_context is not None]
     if not decodable:
         raise BadInput("no_decoder", "uses a video codec that PyAV has no decoder for. Re-encode it as H.264.")
-    stream = max(decodable, key=lambda stream: stream.width * stream.height)
-    if max(stream.width, stream.height) > MAX_SIDE_PX:
-        finding = f"is {stream.width}x{stream.height}, past the limit of {MAX_SIDE_PX} pixels a side. Scale it down."
+    stream = max(decodable, key=lambda stream: stream.codec_context.width * stream.codec_context.height)
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if max(width, height) > MAX_SIDE_PX:
+        finding = f"is {width}x{height}, past the limit of {MAX_SIDE_PX} pixels a side. Scale it down."
         raise BadInput("too_large", finding)
     return stream
 
