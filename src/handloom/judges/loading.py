@@ -22,7 +22,11 @@ def load(name: str, model_class: str, processor_class: str, remedy: str) -> tupl
         halves = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
         dtype = torch.bfloat16 if halves else torch.float32
         try:
-            model = getattr(transformers, model_class).from_pretrained(name, dtype=dtype)
+            model, report = getattr(transformers, model_class).from_pretrained(
+                name, dtype=dtype, output_loading_info=True
+            )
+            if report["missing_keys"]:  # they would be filled with random numbers
+                raise ValueError(f"it lacks the weights of a {model_class}")
             return model.to(device).eval(), getattr(transformers, processor_class).from_pretrained(name)
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]

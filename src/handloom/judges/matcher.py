@@ -1,4 +1,4 @@
-"""An embedded image-text model: how well does each phrase describe a picture?"""
+"""An embedded SigLIP model: how well does each phrase describe a picture?"""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -25,8 +25,9 @@ class Matcher:
         self.lock = threading.RLock()
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        return load(self.model, "AutoModel", "AutoProcessor", REMEDY)
+    def _vision(self) -> tuple[Any, Any]:
+        """The text half is three times the size, and is only needed once."""
+        return load(self.model, "SiglipVisionModel", "AutoImageProcessor", REMEDY)
 
     def phrases(self, texts: Sequence[str]) -> Float[np.ndarray, "text feature"]:
         """Worked out once for each user."""
@@ -35,9 +36,10 @@ class Matcher:
         path = user_cache() / "phrases" / f"{digest(self.model, version, texts)}.npy"
         with self.lock:
             if not path.exists():
+                tower = load(self.model, "SiglipTextModel", "AutoTokenizer", REMEDY)
                 batches = [list(texts[start : start + TEXT_BATCH]) for start in range(0, len(texts), TEXT_BATCH)]
                 # SigLIP reads its last position, so it needs the padding that it was trained with.
-                vectors = [self._embed("text", text=batch, padding="max_length", max_length=64) for batch in batches]
+                vectors = [_embed(*tower, text=batch, padding="max_length", max_length=64) for batch in batches]
                 with atomic(path) as scratch:
                     np.save(scratch, np.concatenate(vectors))
         return np.load(path)
@@ -45,14 +47,17 @@ class Matcher:
     def pictures(self, pictures: Iterable[np.ndarray]) -> Float[np.ndarray, "picture feature"]:
         remaining = iter(pictures)
         batches = iter(lambda: list(islice(remaining, PICTURE_BATCH)), [])
-        return np.concatenate([self._embed("image", images=batch) for batch in batches])
+        return np.concatenate([self._embed_pictures(batch) for batch in batches])
 
-    def _embed(self, kind: str, **given: Any) -> np.ndarray:
+    def _embed_pictures(self, batch: list[np.ndarray]) -> np.ndarray:
         with self.lock:
-            model, processor = self._loaded
-            import torch
+            return _embed(*self._vision, images=batch)
 
-            inputs = processor(**given, return_tensors="pt").to(model.device, model.dtype)
-            with torch.inference_mode():
-                vectors = getattr(model, f"get_{kind}_features")(**inputs).pooler_output.float().cpu().numpy()
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+def _embed(model: Any, processor: Any, **given: Any) -> np.ndarray:
+    import torch
+
+    inputs = processor(**given, return_tensors="pt")
+    with torch.inference_mode():
+        vectors = model(inputs[model.main_input_name].to(model.device)).pooler_output.float().cpu().numpy()
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -40,7 +40,7 @@ class NameObjects:
         key = digest(self.matcher.model, episode.id, episode.clips[HEAD].canvas, CROP_M)
         path = self.cache / key[:2] / f"{key}.npy"
         if not path.exists():
-            looks = [(row, SIDES.index(span.hand)) for span in episode.spans for row in _rows(span)]
+            looks = [(row, SIDES.index(span.hand)) for span in episode.spans for row in _rows(episode, span)]
             distinct = sorted(set(looks))
             vectors = self.matcher.pictures(grip_crops(episode, distinct))
             order = {look: index for index, look in enumerate(distinct)}
@@ -84,8 +84,9 @@ class NameObjects:
         return replace(span, caption=caption, author=f"{measured.AUTHOR} and {self.matcher.name}")
 
 
-def _rows(span: Span) -> tuple[int, int, int]:
-    return span.start, (span.start + span.stop) // 2, span.stop - 1
+def _rows(episode: Episode, span: Span) -> tuple[int, int, int]:
+    """Spans that touch share a look."""
+    return span.start, (span.start + span.stop) // 2, span.stop - (episode.span_at(span.stop, span.hand) is None)
 
 
 def grip_crops(episode: Episode, looks: list[tuple[int, int]]) -> Iterator[np.ndarray]:
