@@ -80,7 +80,8 @@ def test_a_moved_input_is_recognised_and_a_changed_one_replaces_its_episodes(cur
     assert first_numbers(curate(clips[0].rename(tmp_path / "moved" / clips[0].name)).out) == [0, 200]
     summary = curate(labelled_clip(clips[1], first_number=700))
     assert (first_numbers(summary.out), summary.replaced) == ([0, 700], ["take 1.mp4"])
-    assert first_numbers(tmp_path / "out.work/previous") == [0, 200]
+    curate(clips[1:])
+    assert first_numbers(summary.kept_old) == [0, 200]
 
 
 def test_an_input_that_went_bad_takes_nothing_away(curate, clips):

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,23 +13,28 @@ from rich.progress import Progress as Bars
 from rich.progress import TaskID
 
 from handloom.episode import Rejection
-from handloom.pipeline.track import Progress, TrackSummary
+from handloom.pipeline.progress import Progress
 
 if TYPE_CHECKING:
     from handloom.pipeline.curate import Summary
+    from handloom.pipeline.track import TrackSummary
+
+LOG_EVERY_S = 60
 
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     console = Console(stderr=True)
     steps: dict[str, TaskID] = {}
+    next_line_s: dict[str, float] = {}
     with Bars(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4) as bars:
 
         def update(step: str, done: float, total: float) -> None:
             if step not in steps:
                 steps[step] = bars.add_task(step, total=total)
-                if not console.is_terminal:
-                    print(f"{step}...", file=sys.stderr)
+            if not console.is_terminal and time.monotonic() > next_line_s.get(step, -1):
+                next_line_s[step] = time.monotonic() + LOG_EVERY_S
+                print(f"{step}: {done / max(total, 1):.0%}", file=sys.stderr)
             bars.update(steps[step], completed=done)
 
         yield update
@@ -58,7 +64,7 @@ def print_summary(summary: "Summary") -> None:
     if summary.carried:
         print(f"            and {_count(summary.carried, 'episode')} from earlier runs")
     for name in summary.replaced:
-        print(f"  Replaced  the episodes of {_printable(name)}, which has changed; see {summary.out}.work/previous")
+        print(f"  Replaced  the episodes of {_printable(name)}, which has changed; see {summary.kept_old}")
     by_rule = defaultdict(list)
     for rejection in summary.rejections:
         by_rule[rejection.rule, rejection.start_s is None].append(_duration_s(rejection))
@@ -79,7 +85,7 @@ def print_summary(summary: "Summary") -> None:
     print(f"  lerobot-train {dataset} --policy.type=act --policy.push_to_hub=false")
 
 
-def print_tracked(summary: TrackSummary) -> None:
+def print_tracked(summary: "TrackSummary") -> None:
     print_empty_inputs(summary.rejections, set())
     for video in summary.tracked:
         left, right = video.seen

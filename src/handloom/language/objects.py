@@ -1,8 +1,10 @@
 """Names the thing at a hand, with an embedded model, where it is confident."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,18 +14,28 @@ from handloom.drawing.overlays import Projector
 from handloom.episode import HEAD, Episode, Span
 from handloom.files import atomic, digest
 from handloom.geometry.hand import SIDES
+from handloom.geometry.poses import transform
 from handloom.judges.matcher import Matcher
 from handloom.language import measured
 from handloom.language.vocabulary import NOTHING, THINGS
 
 TEMPLATES = ("a photo of a hand holding a {}.", "a photo of a {}.")
-CROP_M, CROP_PX = 0.22, 224
+CROP_M, CROP_PX = 0.25, 224
 SHARPNESS = 100.0  # SigLIP's own scale from cosines to log odds is about this
-MIN_SUPPORT, MIN_SEEN = 0.23, 0.2
+MIN_SUPPORT, MIN_SEEN = 0.27, 0.4
 NEIGHBOUR_SAY, NEIGHBOUR_S = 0.7, 2.0
+MIN_APART_M = 0.1  # a span's two ends must be this far apart for a crop of one not to show the other
 _GRIP = [4, 8, 12]
 _LOOKS = [look for thing in THINGS for look in thing]
 _THING_OF_LOOK = np.repeat(np.arange(len(THINGS) + 1), [*map(len, THINGS), len(NOTHING)])
+
+
+class Glance(NamedTuple):
+    """A crop of one row's picture, at the place in the world where a hand's fingers are in `grip_row`."""
+
+    row: int
+    side: int
+    grip_row: int
 
 
 @dataclass(frozen=True)
@@ -32,72 +44,84 @@ class NameObjects:
     cache: Path
 
     def __call__(self, episode: Episode) -> Iterator[Episode]:
-        chances = self.chances(self.embeddings(episode))
-        yield replace(episode, spans=tuple(self._name(episode, index, chances) for index in range(len(chances))))
+        spans = list(episode.spans)
+        during = [Glance(row, SIDES.index(span.hand), row) for span in spans for row in _rows(episode, span)]
+        chances = self._chances(episode, during).reshape(len(spans), 3, -1)
+        support = np.array([_support(episode, index, chances) for index in range(len(spans))])
+        named = {int(index): int(support[index].argmax()) for index in np.flatnonzero(support.max(1) >= MIN_SUPPORT)}
+        away = {index: _glances_away(episode, spans[index]) for index in named}
+        elsewhere = iter(self._chances(episode, [glance for pair in away.values() for glance in pair]))
+        for index, thing in named.items():
+            # How clearly it lay at the goal before the hand came, and at the start after the hand had gone.
+            lying = np.array([next(elsewhere)[thing] for _ in away[index]] or [0, 0]) / support[index, thing]
+            held = _held(np.maximum(lying, chances[index, ::2, -1]))
+            caption = measured.sentence(measured.measure(episode, spans[index]), THINGS[thing][0], held)
+            spans[index] = replace(spans[index], caption=caption, author=f"{measured.AUTHOR} and {self.matcher.name}")
+        yield replace(episode, spans=tuple(spans))
 
-    def embeddings(self, episode: Episode) -> np.ndarray:
-        """Of what is at the fingers at each span's start, middle and end."""
-        key = digest(self.matcher.model, episode.id, episode.clips[HEAD].canvas, CROP_M)
+    def _chances(self, episode: Episode, glances: list[Glance]) -> np.ndarray:
+        """For each glance: of each thing and, last, of nothing."""
+        if not glances:
+            return np.empty(0)
+        distinct = sorted(set(glances))
+        key = digest(self.matcher.model, episode.id, episode.clips[HEAD].canvas, distinct)
         path = self.cache / key[:2] / f"{key}.npy"
         if not path.exists():
-            looks = [(row, SIDES.index(span.hand)) for span in episode.spans for row in _rows(episode, span)]
-            distinct = sorted(set(looks))
-            vectors = self.matcher.pictures(grip_crops(episode, distinct))
-            order = {look: index for index, look in enumerate(distinct)}
             with atomic(path) as scratch:
-                np.save(scratch, vectors[[order[look] for look in looks]].reshape(len(episode.spans), 3, -1))
-        return np.load(path)
-
-    def chances(self, embeddings: np.ndarray) -> np.ndarray:
-        """Of each thing and, last, of nothing."""
+                np.save(scratch, self.matcher.pictures(_crops(episode, distinct)))
+        embeddings = np.load(path)[[bisect_left(distinct, glance) for glance in glances]]
         texts = [template.format(look) for look in _LOOKS for template in TEMPLATES]
         vectors = self.matcher.phrases([*texts, *(f"a photo of {look}." for look in NOTHING)])
         things = vectors[: len(texts)].reshape(len(_LOOKS), len(TEMPLATES), -1).mean(1)
         phrases = np.concatenate([things / np.linalg.norm(things, axis=1, keepdims=True), vectors[len(texts) :]])
         return softmax(SHARPNESS * embeddings @ phrases.T, -1) @ np.eye(len(THINGS) + 1)[_THING_OF_LOOK]
 
-    def _name(self, episode: Episode, index: int, chances: np.ndarray) -> Span:
-        span = episode.spans[index]
-        gaps_s = (
-            np.array([max(0, other.start - span.stop, span.start - other.stop) for other in episode.spans])
-            / episode.fps
-        )
-        same_hand = np.array([other.hand == span.hand for other in episode.spans])
-        # A thing stays in hand for a while, and often in both, so the spans around have a say.
-        weights = NEIGHBOUR_SAY * np.exp(-gaps_s / NEIGHBOUR_S) * np.where(same_hand, 1, 0.5)
-        weights[index] = 1
-        near = weights > 0.01
-        # The best two of three looks: a reach has the thing at its end only, a retreat at its start.
-        support = np.average(np.sort(chances[near, :, :-1], 1)[:, 1:].mean(1), 0, weights[near])
-        thing = int(support.argmax())
-        if support[thing] < MIN_SUPPORT:
-            return span
-        seen = chances[..., thing] > MIN_SEEN * support[thing]
-        touching = [i for i in np.flatnonzero(same_hand & (gaps_s < 0.5)) if i != index and seen[i, 1]]
-        held = (
-            bool(seen[index, 0]) or any(episode.spans[i].start < span.start for i in touching),
-            bool(seen[index, 2]) or any(episode.spans[i].start > span.start for i in touching),
-        )
-        if not any(held):
-            return span
-        caption = measured.sentence(measured.measure(episode, span), THINGS[thing][0], held)
-        return replace(span, caption=caption, author=f"{measured.AUTHOR} and {self.matcher.name}")
+
+def _support(episode: Episode, index: int, chances: np.ndarray) -> np.ndarray:
+    """For each thing. One stays in hand for a while, and often in both, so the spans around have a say."""
+    span = episode.spans[index]
+    gaps = np.array([max(0, other.start - span.stop, span.start - other.stop) for other in episode.spans])
+    same_hand = np.array([other.hand == span.hand for other in episode.spans])
+    weights = NEIGHBOUR_SAY * np.exp(-gaps / episode.fps / NEIGHBOUR_S) * np.where(same_hand, 1, 0.5)
+    weights[index] = 1
+    near = weights > 0.01
+    # The best two of three glances: a reach has the thing at its end only, a retreat at its start.
+    return np.average(np.sort(chances[near, :, :-1], 1)[:, 1:].mean(1), 0, weights[near])
+
+
+def _held(not_in_hand: np.ndarray) -> tuple[bool, bool]:
+    """At the start and at the end, given the evidence against each."""
+    fetched, left = not_in_hand.tolist()
+    return (True, True) if max(fetched, left) < MIN_SEEN else (left > fetched, left <= fetched)
 
 
 def _rows(episode: Episode, span: Span) -> tuple[int, int, int]:
-    """Spans that touch share a look."""
+    """Spans that touch share a glance."""
     return span.start, (span.start + span.stop) // 2, span.stop - (episode.span_at(span.stop, span.hand) is None)
 
 
-def grip_crops(episode: Episode, looks: list[tuple[int, int]]) -> Iterator[np.ndarray]:
-    """For each row and side, in order of rows."""
+def _grip_m(episode: Episode, row: int, side: int) -> np.ndarray:
+    return episode.columns["hands.joints"][row].reshape(2, 21, 3)[side, _GRIP].mean(0)
+
+
+def _glances_away(episode: Episode, span: Span) -> list[Glance]:
+    """At the goal before the hand gets there, and at the start after it has left."""
+    side, first, last = SIDES.index(span.hand), span.start, span.stop - 1
+    apart_m = np.linalg.norm(
+        np.subtract(*episode.columns["hands.joints"][[first, last]].reshape(2, 2, 21, 3)[:, side, 9])
+    )
+    return [Glance(first, side, last), Glance(last, side, first)] if apart_m > MIN_APART_M else []
+
+
+def _crops(episode: Episode, glances: list[Glance]) -> Iterator[np.ndarray]:
     projector = Projector(episode)
-    pictures = episode.clips[HEAD].read(np.array([row for row, _ in looks]))
-    for (row, side), picture in zip(looks, pictures, strict=True):
-        distance_m = np.linalg.norm(episode.columns["observation.state"][row].reshape(2, -1)[side, :3])
+    pictures = episode.clips[HEAD].read(np.array([glance.row for glance in glances]))
+    for (row, side, grip_row), picture in zip(glances, pictures, strict=True):
+        grip_m = transform(projector.camera_from_world[row], _grip_m(episode, grip_row, side)[None])
         height, width, _ = picture.rgb.shape
-        side_px = int(np.clip(CROP_M / distance_m * projector.lens.fx, 16, min(width, height)))
-        corner = projector.joints(row, side)[_GRIP].mean(0) - side_px / 2
+        crop_m = CROP_M if row == grip_row else CROP_M / 2  # it needs no room for a hand
+        side_px = int(np.clip(crop_m / np.linalg.norm(grip_m) * projector.lens.fx, 16, min(width, height)))
+        corner = projector.lens.project(grip_m)[0] - side_px / 2
         left, top = np.clip(corner, 0, (width - side_px, height - side_px)).astype(int)
         crop = picture.rgb[top : top + side_px, left : left + side_px]
         yield cv2.resize(crop, (CROP_PX,) * 2, interpolation=cv2.INTER_AREA if side_px > CROP_PX else cv2.INTER_CUBIC)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 from handloom.errors import BadInput
 from handloom.geometry.lens import Lens
 from handloom.motion.bundle import LensBelief, adjust
-from handloom.motion.camera import WIDE_WINDOW, keyframes, reconstruct
+from handloom.motion.camera import keyframes, reconstruct
 from handloom.motion.observe import Observations, working_size
 from handloom.motion.vanishing import focal_from_edges
 from handloom.video.probe import Video
@@ -21,7 +21,7 @@ from handloom.video.read import read
 GUESS_STILL_DEG, GUESS_MOVING_DEG = 70.0, 90.0
 SPREAD = np.array([20.0, 0.1])  # of the field of view and the distortion, before any evidence
 OVERCONFIDENCE = 3.0  # rolling shutters and stabilisers are not in the model
-MIN_MATCHES = 60
+MIN_MATCHES, MAX_KEYFRAMES = 60, 80
 MAX_FOV_DOUBT_DEG = 12.0
 FULL_FRAME_WIDTH_MM = 36.0
 
@@ -34,9 +34,9 @@ def guess(size: tuple[int, int], camera_moves: bool) -> Lens:
 def measure_lens(stretch: Observations, size: tuple[int, int], fov_deg: float | None) -> LensBelief:
     """What the liveliest part of one stretch says. With `fov_deg`, only the distortion is open."""
     keys = keyframes(stretch, size[0])
-    if len(keys) > WIDE_WINDOW:
-        start = int((keys[WIDE_WINDOW:] - keys[:-WIDE_WINDOW]).argmin())
-        keys = keys[start : start + WIDE_WINDOW]
+    if len(keys) > MAX_KEYFRAMES:
+        start = int((keys[MAX_KEYFRAMES:] - keys[:-MAX_KEYFRAMES]).argmin())
+        keys = keys[start : start + MAX_KEYFRAMES]
     prior = _prior(size, fov_deg)
 
     def refined(lens: Lens) -> tuple[float, Lens, np.ndarray]:

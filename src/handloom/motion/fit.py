@@ -13,11 +13,11 @@ from handloom.motion.lift import lift, palm_rotation, size, skeleton_size
 from handloom.motion.solver import SIZE, HandMotion, Normal, refine
 
 # Noise, as lengths on the hand. The net's is set wide because it errs alike in neighbouring joints and frames.
-ACROSS_M, DEPTH_M = 0.008, 0.025
-PALM_FLOW_M, FINGER_FLOW_M = 0.0005, 0.002
+ACROSS_M, DEPTH_M = 0.006, 0.02
+PALM_FLOW_M, FINGER_FLOW_M = 0.0003, 0.002
 FLOW_SLIP = 0.05  # flow also errs by this share of itself
 MISREAD = 0.05  # the least trust, in a sighting that took the hand for the other one
-STEPS = 7
+STEPS = 8
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,11 @@ HAND_ROW = np.dtype(
 )
 LOOK_BACK_ROWS = 60
 COAST_S = 0.7  # how long flow alone may carry a hand that the net cannot make out
-SEARCH_EVERY_S = (0.19, 0.29, 1.5)  # by the number of hands in sight
+SEARCH_EVERY_S = (0.16, 0.19, 1.5)  # by the number of hands in sight
 MIN_PALM_SCORE, MIN_PRESENCE, MIN_FIRST_PRESENCE = 0.35, 0.5, 0.7
 SAME_HAND = 0.15  # mean distance between joints, as a share of the crop's side
 MAX_JUMP = 0.2  # of the palm from where the flow put it, likewise
-CALM, CALM_PATIENCE = 0.005, 2.2  # a hand whose shape changes less is looked at this many times less often
+CALM, CALM_PATIENCE = 0.005, 1.5  # a hand whose shape changes less is looked at this many times less often
 MAX_TRACKS = 4
 
 
@@ -158,15 +158,17 @@ class HandFollower:
         cursor.seen_s = cursor.looked_s = self.time_s[cursor.row]
 
     def _search(self, row: int) -> None:
-        rgb = self.recent[-1].rgb
-        for crop in self.nets.palms(rgb, next(self.regions), MIN_PALM_SCORE)[:MAX_TRACKS]:
+        rgb, region = self.recent[-1].rgb, next(self.regions)
+        # Both nets are better at right hands, and left ones tend to be on the left.
+        mirrored = bool(region.centre_px[0] < 0.49 * rgb.shape[1])
+        for crop in self.nets.palms(rgb, region, MIN_PALM_SCORE, mirrored)[:MAX_TRACKS]:
             held = [cursor.pixels for cursor in self.cursors if self._in_sight(cursor)]
             if any(np.linalg.norm(Crop.around(px).centre_px - crop.centre_px) < 0.2 * crop.side_px for px in held):
                 continue
-            first = self.nets.landmarks(rgb, crop)
+            first = self.nets.landmarks(rgb, crop, mirrored)
             if first.presence < MIN_PRESENCE / 2:
                 continue
-            sighting = self.nets.landmarks(rgb, Crop.around(first.pixels), mirrored=True)
+            sighting = self.nets.landmarks(rgb, Crop.around(first.pixels), not mirrored)
             if sighting.presence < MIN_FIRST_PRESENCE or any(_distance(sighting.pixels, px) < SAME_HAND for px in held):
                 continue
             coasting = [cursor for cursor in self.cursors if not self._in_sight(cursor)]

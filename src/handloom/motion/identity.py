@@ -97,16 +97,17 @@ def misread(rows: np.ndarray, side: int) -> np.ndarray:
 
 def _tracks(seen: Observations, lens: Lens) -> list[_Track]:
     pieces = np.split(seen.hands, np.flatnonzero(np.diff(seen.hands["track"])) + 1)
-    return [track for rows in pieces if (track := _describe(rows, lens))]
+    return [track for rows in pieces if (track := _describe(rows, lens, len(seen.pictures)))]
 
 
-def _describe(rows: np.ndarray, lens: Lens) -> _Track | None:
+def _describe(rows: np.ndarray, lens: Lens, count: int) -> _Track | None:
     seen = np.flatnonzero(rows["seen"])
     sightings = rows[seen]
     if len(seen) < MIN_SIGHTINGS or sightings["presence"].mean() < MIN_MEAN_PRESENCE:
         return None
-    # Flow may bridge a stretch between two sightings, but reach only a little beyond the outer ones.
-    rows = rows[max(seen[0] - 2, 0) : seen[-1] + 3]
+    # Flow may bridge a stretch between two sightings, but reach only a little beyond the outer ones,
+    # unless it is the shot that ends.
+    rows = rows[max(seen[0] - 2, 0) if rows["row"][0] else 0 : seen[-1] + 3 if rows["row"][-1] < count - 1 else None]
     wrist = sightings["pixels"][:, 0]
     pointing = sightings["pixels"][:, 9] - wrist
     pointing /= np.linalg.norm(pointing, axis=1, keepdims=True)

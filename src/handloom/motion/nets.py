@@ -72,9 +72,11 @@ class HandNets:
     def __init__(self, folder: Path) -> None:
         self.palm, self.landmark = _Net(folder / PALM, PALM_SIDE), _Net(folder / LANDMARK, LANDMARK_SIDE)
 
-    def palms(self, rgb: UInt8[np.ndarray, "height width 3"], region: Crop, min_score: float) -> list[Crop]:
+    def palms(
+        self, rgb: UInt8[np.ndarray, "height width 3"], region: Crop, min_score: float, mirrored: bool
+    ) -> list[Crop]:
         """A crop for each hand in `region`, the likeliest first."""
-        picture_from_crop = region.picture_from_crop(PALM_SIDE)
+        picture_from_crop = region.picture_from_crop(PALM_SIDE, mirrored)
         boxes, logits = self.palm(rgb, picture_from_crop, cv2.BORDER_CONSTANT)
         scores = expit(logits[:, 0])
         left = np.flatnonzero(scores > min_score)

@@ -112,7 +112,9 @@ class Solver:
         miss = np.linalg.norm(pixels - rows["pixels"], axis=2).mean(1) / np.ptp(pixels, axis=1).max(1)
         agreeing_s = time_s[rows["seen"] & (miss < MAX_MISS)]
         valid = np.abs(time_s[:, None] - agreeing_s).min(1, initial=np.inf) < MAX_UNSEEN_S
-        valid &= (time_s > agreeing_s.min(initial=np.inf) - 0.11) & (time_s < agreeing_s.max(initial=-np.inf) + 0.11)
+        valid &= (time_s > agreeing_s.min(initial=np.inf) - MAX_GAP_S) & (
+            time_s < agreeing_s.max(initial=-np.inf) + MAX_GAP_S
+        )
         centre_px = pixels[:, KNUCKLES[1:]].mean(1)
         valid &= ((centre_px > 0) & (centre_px < (self.lens.width, self.lens.height))).all(1)
         valid &= np.linalg.norm(np.gradient(centre_m, time_s, axis=0), axis=1) < MAX_SPEED_M_S

@@ -20,9 +20,9 @@ def _by_group(shift: float, turn: float, fingers: float) -> np.ndarray:
 
 
 # In metres or radians a second: how fast speed drifts in a second, and the speed of a hand that is nearly at rest.
-DRIFT = _by_group(0.6, 3.0, 4.0)
-RESTING = _by_group(0.025, 0.32, 0.4)
-REST_PULL, POSTURE_PER_S = 10.0, 10.0  # how many times a second each prior counts
+DRIFT = _by_group(0.6, 3.0, 8.0)
+RESTING = _by_group(0.025, 0.5, 2.5)
+REST_PULL, POSTURE_PER_S = 10.0, 3.0  # how many times a second each prior counts
 
 
 def _posture_prior() -> np.ndarray:

@@ -1,5 +1,6 @@
 """A video in, its motion out. Chunks are observed side by side, agree on what is common, and are then solved."""
 
+import gc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -112,6 +113,7 @@ def _chunks(video: Video, settings: Tracking, work: Path, calibrate: bool) -> li
 def _survey(video: Video, settings: Tracking, nets: Path, chunk: _Chunk) -> _Survey:
     if not chunk.file.exists():
         observe(video, chunk.frames, nets, settings.looks_per_s).save(chunk.file)
+        gc.collect()  # PyAV's filter graphs are cycles, and each holds on to the buffers of all its pictures
     seen, size_px = Observations.load(chunk.file), working_size(video)
     lens, moving, shapes = guess(size_px, camera_moves=True), [], []
     for start, stop in shots(seen):

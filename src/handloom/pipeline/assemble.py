@@ -4,6 +4,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,7 +41,8 @@ class OldDataset:
         for row in self.records.sources:
             self.episodes[row["content_id"]].append(row)
 
-    def open(self) -> Reader:
+    @cached_property
+    def reader(self) -> Reader:
         try:
             reader = Reader(self.root)
             lengths = [episode["length"] for episode in reader.episodes]
@@ -78,11 +80,19 @@ class Assembly:
         ]
         self._add(data, {**source, **identity, **episode.origin}, spans, preview)
 
-    def carry(self, old: OldDataset, reader: Reader, content_id: str) -> None:
+    def carry(self, old: OldDataset, content_id: str) -> None:
         for source in old.episodes[content_id]:
             index = source["episode_index"]
             preview = old.root / PREVIEW.format(index)
-            self._add(reader.episode(index), source, old.spans[index], preview if preview.exists() else None)
+            self._add(old.reader.episode(index), source, old.spans[index], preview if preview.exists() else None)
+
+    def carry_rejections(self, old: OldDataset, carried: set[str], given: set[str]) -> None:
+        """Those of the `carried` content ids, and of inputs whose content id and path id are not `given` again."""
+        self.records.rejections += [
+            row
+            for row in old.records.rejections
+            if row["content_id"] in carried or not {row["content_id"], row["path_id"]} & given
+        ]
 
     def _add(self, data: EpisodeData, source: Row, spans: list[Row], preview: Path | None) -> None:
         place = {"episode_index": len(self.records.sources)}

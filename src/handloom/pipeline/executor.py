@@ -24,17 +24,15 @@ class Workers:
     pool: Executor
     count: int
 
-    def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-        return list(self.pool.map(function, items))
-
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return self.pool.submit(function, *arguments).result()
 
 
 @contextmanager
-def start_workers(wanted: int | None, jobs: int) -> Iterator[Workers]:
+def start_workers(wanted: int | None, jobs: int | None) -> Iterator[Workers]:
     """A single worker is a thread, which spares a short job the start of a process."""
-    count = max(1, min(wanted or loky.cpu_count(), jobs))
+    count = wanted or loky.cpu_count()
+    count = min(count, jobs or count)
     # Unlike the standard pool, loky's needs neither `fork` nor a main guard in the user's script.
     pool = loky.ProcessPoolExecutor(count, env=WORKER_ENVIRONMENT) if count > 1 else ThreadPoolExecutor(1)
     try:

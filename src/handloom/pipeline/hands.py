@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ REST = np.array([pose(mirror[:, None] * _REST_ROTATION * mirror, _REST_M * mirro
 
 
 def whole_episode(
-    video: Video, motion: Motion, fps: int, canvas: tuple[int, int], cuts: str, **identity: Any
+    video: Video, motion: Motion, fps: int, canvas: tuple[int, int], cuts: str, source: str, content_id: str
 ) -> Episode:
     """All of a video at the dataset's rate, with a span for each action."""
     time_s = np.arange(max(1, int(video.duration_s * fps + 0.5))) / fps
@@ -37,7 +36,8 @@ def whole_episode(
     next_wrists = now_from_next[:, None] @ rows.camera_from_wrist[following]
     gripper = opening(joints)
     episode = Episode(
-        **identity,
+        source=source,
+        content_id=content_id,
         fps=fps,
         start_row=0,
         clips={HEAD: clip},

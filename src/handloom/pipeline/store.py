@@ -29,7 +29,7 @@ class StorePictures:
         clip = episode.clips[HEAD]
         lens = clip.lens if clip.undistorts else None
         key = digest(VERSION, episode.fps, episode.start_row, len(episode), clip.canvas, lens)
-        path = self.folder / episode.content_id / f"pictures-{key}.mp4"
+        path = self.folder / f"pictures-{key}.mp4"
         if not (path.exists() and path.with_suffix(".json").exists()):
             self.workers.run(_encode, clip, episode.fps, path)
         stored = Clip(video=probe(path), frames=np.arange(len(episode)), lens=clip.pinhole, canvas=clip.canvas)

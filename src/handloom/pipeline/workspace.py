@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from handloom.errors import HandloomError
-from handloom.files import digest, write_json
+from handloom.files import digest, link, write_json
 from handloom.sources.videos import OWN_FOLDER_MARK
 
 RUN_FILE = "meta/handloom/run.json"
@@ -25,10 +26,8 @@ class Workspace:
     def folder(self) -> Path:
         return self.out.with_name(f"{self.out.name}.work")
 
-    @property
-    def previous(self) -> Path:
-        """The dataset that the last run replaced."""
-        return self.folder / "previous"
+    def of_input(self, content_id: str) -> Path:
+        return self.folder / "inputs" / content_id
 
     def content_id(self, path: Path) -> str:
         """A hash of the file's bytes, which are only read again when its size or times change."""
@@ -48,20 +47,24 @@ class Workspace:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
-    def publish(self, staging: Path) -> None:
+    def publish(self, staging: Path, *, keep_old: bool) -> Path | None:
+        """`keep_old` is for a dataset with episodes whose video may be gone for good. Returns where it is kept."""
+        kept = self.folder / f"replaced-{uuid.uuid4().hex[:8]}" if keep_old else None
+        if kept:
+            shutil.copytree(self.out, kept, symlinks=True, copy_function=link)
         if self.out.exists():
             self.out.rename(self.folder / "outgoing")
         staging.rename(self.out)
         self.settle()
+        return kept
 
     def settle(self) -> None:
         """Finishes a swap, or undoes one that a kill cut in half."""
-        outgoing = self.folder / "outgoing"
-        if outgoing.exists() and self.out.exists():
-            shutil.rmtree(self.previous, ignore_errors=True)
-            outgoing.rename(self.previous)
-        elif outgoing.exists():
-            outgoing.rename(self.out)
+        outgoing, trash = self.folder / "outgoing", self.folder / "trash"
+        shutil.rmtree(trash, ignore_errors=True)
+        if outgoing.exists():
+            outgoing.rename(trash if self.out.exists() else self.out)  # so that `outgoing` is never half deleted
+        shutil.rmtree(trash, ignore_errors=True)
 
 
 @contextmanager

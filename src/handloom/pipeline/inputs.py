@@ -1,0 +1,128 @@
+"""The start of every run: find the inputs and measure their motion."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from handloom.episode import Rejection
+from handloom.errors import BadInput, HandloomError
+from handloom.files import digest
+from handloom.motion import track as tracker
+from handloom.motion.given import find_given, read_given
+from handloom.motion.hawor import load_hawor, refit_with_hawor
+from handloom.motion.result import Motion
+from handloom.pipeline.executor import Workers, in_order
+from handloom.pipeline.progress import Meter
+from handloom.pipeline.settings import Settings
+from handloom.pipeline.workspace import Workspace
+from handloom.sources.videos import Source, find_videos
+from handloom.video.probe import Video, probe
+
+Inputs = str | PathLike[str] | Iterable[str | PathLike[str]]
+Result = TypeVar("Result")
+
+
+def find_sources(inputs: Inputs, settings: Settings) -> list[Source]:
+    sources = find_videos([Path(path) for path in ([inputs] if isinstance(inputs, str | PathLike) else inputs)])
+    if not sources:
+        raise HandloomError("No inputs were given. Name at least one video or folder.")
+    settings.check_patterns(sources)
+    return sources
+
+
+def count_jobs(sources: Sequence[Source]) -> int | None:
+    """How many workers a lone video can keep busy."""
+    if len(sources) > 1:
+        return None
+    try:
+        return tracker.chunk_count(probe(sources[0].path))
+    except BadInput:
+        return 1
+
+
+def refusal(source: Source, error: BadInput) -> Rejection:
+    return Rejection(source=source.name, rule=error.rule, finding=error.finding)
+
+
+def path_id(source: Source) -> str:
+    """Recognises a file's place without showing it."""
+    return digest(source.path.resolve())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackedInput:
+    source: Source
+    content_id: str
+    motion_file: Path
+    duration_s: float
+    shows_hands: bool
+    fps: float
+    size: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Measurer:
+    settings: Settings
+    workers: Workers
+    meter: Meter
+
+    def each(self, sources: list[Source], function: Callable[[Source], Result]) -> Iterator[Result | Rejection]:
+        def guarded(source: Source) -> Result | Rejection:
+            try:
+                return function(source)
+            except BadInput as error:
+                return refusal(source, error)
+            finally:
+                self.meter.reach(source)
+
+        return in_order(guarded, sources, self.workers.count + 1)
+
+    def motion(self, source: Source, video: Video, work: Path) -> Motion:
+        settings = self.settings.for_input(source)
+        given = read_given(find_given(settings.motion, source.stem), video) if settings.motion else None
+        hawor = load_hawor(settings.hawor) if settings.hands == "hawor" else None
+        stages = iter([(0.0, 0.85), (0.85, 0.15)])  # the tracker looks at all chunks, then solves them
+
+        def counted(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+            chunks, (before, share) = list(items), next(stages)
+            for done, result in enumerate(self.workers.pool.map(function, chunks), 1):
+                self.meter.reach(source, before + share * done / len(chunks))
+                yield result
+
+        motion = tracker.track(video, settings, work, given, counted)
+        return refit_with_hawor(hawor, video, motion) if hawor else motion
+
+    def track_into(
+        self, workspace: Workspace, sources: list[Source]
+    ) -> tuple[dict[str, TrackedInput], dict[Source, Rejection]]:
+        """The usable inputs by content id, and why the others are not."""
+        tracked: dict[str, TrackedInput] = {}
+        refused = {}
+        for source, result in zip(sources, self.each(sources, partial(self._cached, workspace)), strict=True):
+            if isinstance(result, Rejection):
+                refused[source] = result
+            elif (first := tracked.setdefault(result.content_id, result)) is not result:
+                refused[source] = refusal(source, BadInput("duplicate", f"is a copy of {first.source.name}."))
+        return tracked, refused
+
+    def _cached(self, workspace: Workspace, source: Source) -> TrackedInput:
+        video, settings = probe(source.path), self.settings.for_input(source)
+        content_id = workspace.content_id(source.path)
+        files = [settings.calibration, settings.motion and find_given(settings.motion, source.stem)]
+        values = settings.model_dump(exclude={"calibration", "motion", "nets", "cuts", "task"})
+        key = digest(tracker.VERSION, values, [path and workspace.content_id(path) for path in files])
+        path = workspace.of_input(content_id) / f"motion-{key}.npz"
+        if not path.exists():
+            self.motion(source, video, path.parent).save(path)
+        return TrackedInput(
+            source=source,
+            content_id=content_id,
+            motion_file=path,
+            duration_s=video.duration_s,
+            shows_hands=bool(Motion.load(path).valid.any()),
+            fps=video.fps,
+            size=(video.width, video.height),
+        )
