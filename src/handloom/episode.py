@@ -1,6 +1,6 @@
 """The data model: episodes, their spans, and the record of what was left out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -138,6 +138,9 @@ class Episode:
     def reject(self, rule: str, finding: str, start: int = 0, stop: int | None = None, **details: Any) -> Rejection:
         start_s, end_s = ((self.start_row + row) / self.fps for row in (start, len(self) if stop is None else stop))
         return Rejection(source=self.source, rule=rule, finding=finding, start_s=start_s, end_s=end_s, **details)
+
+
+Stage = Callable[[Episode], Iterator[Episode | Rejection]]
 
 
 def runs(flags: Bool[np.ndarray, " time"], breaks: Bool[np.ndarray, " time"] | None = None) -> list[tuple[int, int]]:

@@ -1,13 +1,13 @@
 """Chooses who writes the captions."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from handloom.episode import Episode, Rejection
+from handloom.episode import Episode, Stage
 from handloom.judges.local import Local
 from handloom.judges.matcher import Matcher
 from handloom.judges.server import Server
@@ -16,8 +16,6 @@ from handloom.language import measured
 from handloom.language.instructions import Instruct
 from handloom.language.objects import NameObjects
 from handloom.language.settings import Captioning
-
-Stage = Callable[[Episode], Iterator[Episode | Rejection]]
 
 
 def describe_motion(episode: Episode) -> Iterator[Episode]:

@@ -113,7 +113,9 @@ def read_calibration(path: Path, video: Video) -> Lens:
     try:
         file = _CalibrationFile.model_validate(json.loads(path.read_bytes()))
     except (OSError, ValueError) as error:
-        cause = error if not isinstance(error, ValidationError) else "{loc}: {msg}".format(**error.errors()[0])
+        cause = str(error)
+        if isinstance(error, ValidationError):
+            cause = ": ".join([*map(str, error.errors()[0]["loc"]), error.errors()[0]["msg"]])
         finding = f"has an unusable calibration, {path.name} ({cause}). Give JSON with width, height, fx, fy, cx, cy."
         raise BadInput("calibration", finding) from error
     if abs(file.width * video.height / (file.height * video.width) - 1) > 0.01:

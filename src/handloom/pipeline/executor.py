@@ -1,5 +1,8 @@
 """Schedules work on this machine. A thread sees each input through, and hands its heavy steps to the workers."""
 
+import os
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
@@ -8,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import loky
+import psutil
 from threadpoolctl import threadpool_limits
 
 from handloom.errors import HandloomError
@@ -34,7 +38,8 @@ def start_workers(wanted: int | None, jobs: int | None) -> Iterator[Workers]:
     count = wanted or loky.cpu_count()
     count = min(count, jobs or count)
     # Unlike the standard pool, loky's needs neither `fork` nor a main guard in the user's script.
-    pool = loky.ProcessPoolExecutor(count, env=WORKER_ENVIRONMENT) if count > 1 else ThreadPoolExecutor(1)
+    setup = {"env": WORKER_ENVIRONMENT, "initializer": _end_with, "initargs": (os.getpid(),)}
+    pool = loky.ProcessPoolExecutor(count, **setup) if count > 1 else ThreadPoolExecutor(1)
     try:
         with threadpool_limits(1, "blas"):
             yield Workers(pool, count)
@@ -44,6 +49,17 @@ def start_workers(wanted: int | None, jobs: int | None) -> Iterator[Workers]:
         ) from error
     finally:
         pool.shutdown(wait=count > 1, **{"kill_workers" if count > 1 else "cancel_futures": True})
+
+
+def _end_with(parent: int) -> None:
+    """The workers of a killed run would otherwise wait for it for ever."""
+
+    def watch() -> None:
+        while psutil.pid_exists(parent):
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item], at_once: int) -> Iterator[Result]:

@@ -5,10 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from handloom.drawing.preview import write_preview
-from handloom.episode import HEAD, Episode, Rejection
+from handloom.episode import HEAD, Episode, Rejection, Stage
 from handloom.errors import BadInput
 from handloom.files import digest
-from handloom.language.captioner import Stage
 from handloom.motion.result import Motion
 from handloom.pipeline import hands
 from handloom.pipeline.executor import Workers, in_order
