@@ -20,7 +20,7 @@ from handloom.language import measured
 from handloom.language.vocabulary import NOTHING, THINGS
 
 TEMPLATES = ("a photo of a hand holding a {}.", "a photo of a {}.")
-CROP_M, CROP_PX = 0.25, 224
+CROP_M, CROP_PX = 0.22, 224
 SHARPNESS = 100.0  # SigLIP's own scale from cosines to log odds is about this
 MIN_SUPPORT, MIN_SEEN = 0.27, 0.4
 NEIGHBOUR_SAY, NEIGHBOUR_S = 0.7, 2.0
@@ -107,9 +107,8 @@ def _grip_m(episode: Episode, row: int, side: int) -> np.ndarray:
 def _glances_away(episode: Episode, span: Span) -> list[Glance]:
     """At the goal before the hand gets there, and at the start after it has left."""
     side, first, last = SIDES.index(span.hand), span.start, span.stop - 1
-    apart_m = np.linalg.norm(
-        np.subtract(*episode.columns["hands.joints"][[first, last]].reshape(2, 2, 21, 3)[:, side, 9])
-    )
+    knuckle_m = episode.columns["hands.joints"].reshape(-1, 2, 21, 3)[:, side, 9]
+    apart_m = np.linalg.norm(knuckle_m[last] - knuckle_m[first])
     return [Glance(first, side, last), Glance(last, side, first)] if apart_m > MIN_APART_M else []
 
 

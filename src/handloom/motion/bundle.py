@@ -15,7 +15,7 @@ MIN_NEARNESS, NEARNESS_SPREAD = 0.02, 0.5  # as shares of a point's first guess
 CRAMPED = 0.3  # scene depths: a camera that roams less than this needs the priors
 SPEED_SPREAD = 0.1  # scene depths a second, for such a camera
 OCCAM = 0.2  # robust weights stand for about five times the true variance
-_SHIFTS = [3, 4, 5, 9, 10, 11, 15, 16, 17]
+_SHIFTS = [3, 4, 5, 9, 10, 11, 15, 16, 17]  # the translations among the slopes by three poses
 
 
 @dataclass
@@ -101,32 +101,24 @@ def adjust(
     views = np.column_stack([np.roll(matches.view, 1), matches.view, scene.first_view[matches.point]]) - start
     columns = np.where(views[..., None] >= 0, 6 * views[..., None] + np.arange(6), size + 2).reshape(count, 18)
     columns = np.column_stack([columns, np.tile([size, size + 1], (count, 1))])
-    row_starts, row_columns = 20 * np.arange(2 * count + 1), columns.repeat(2, 0).ravel()
     coupling_cells = (slot[:, None] * (size + 3) + columns).ravel()
     shifts = (6 * np.arange(stop - start) + 3)[:, None] + np.arange(3)
     guess = scene.guessed_nearness[points]
-    # A camera that has gone somewhere sees depth for itself. Priors would only bend its path.
-    roam = np.linalg.norm(np.ptp(scene.world_from_camera[:stop, :3, 3], axis=0)) * np.median(scene.nearness[points])
-    roam += 0.5 * np.linalg.norm(np.ptp(scene.world_from_camera[:stop, :3, 2], axis=0))
-    cramped = np.exp(-((roam / CRAMPED) ** 2))
+    cramped = _cramped(scene.world_from_camera[:stop], float(np.median(scene.nearness[points])))
     occam, guess_weight = OCCAM * cramped, max(cramped, 0.03) / (NEARNESS_SPREAD * guess) ** 2
     lens_precision = np.zeros((2, 2))
     for _ in range(steps):
         slopes, by_nearness, errors = _weighted_rows(scene, matches, slot, with_lens=prior is not None)
         stiffness = np.bincount(slot, (by_nearness**2).sum(1)) + guess_weight
-        jacobian = sparse.csr_array((slopes.ravel(), row_columns, row_starts), (2 * count, size + 3))
-        hessian, gradient = (jacobian.T @ jacobian).toarray()[:-1, :-1], (jacobian.T @ errors.ravel())[:-1]
+        hessian, gradient = _normal_equations(slopes, errors, columns, size + 2)
 
         # Free depths can soak up noise if the camera pretends to have moved, and a narrow lens makes that cheap.
         # Integrating the depths out, instead of taking their best values, charges for it: this is that term's slope.
         nearness = scene.nearness[points]
         doubt = np.sqrt(occam / stiffness)[slot, None]
         parallax = slopes[..., _SHIFTS] * (doubt / nearness[slot, None])[..., None]
-        parallax = sparse.csr_array(
-            (parallax.ravel(), columns[:, _SHIFTS].repeat(2, 0).ravel(), 9 * np.arange(2 * count + 1)), jacobian.shape
-        )
-        hessian += (parallax.T @ parallax).toarray()[:-1, :-1]
-        gradient += (parallax.T @ (by_nearness * doubt).ravel())[:-1]
+        curvature, slope = _normal_equations(parallax, by_nearness * doubt, columns[:, _SHIFTS], size + 2)
+        hessian, gradient = hessian + curvature, gradient + slope
         # On its own it would also shrink the whole path, which no picture can show: the points pull back.
         charge = occam * (1 - guess_weight / stiffness) * nearness / (nearness**2 + 1 / stiffness)
         if prior:
@@ -160,6 +152,21 @@ def adjust(
             scene.lens = _lens(scene.lens, lens + np.clip(step[size:], (-10, -0.05), (10, 0.05)))
             lens_precision = factor[size:, size:] @ factor[size:, size:].T - prior.precision
     return lens_precision
+
+
+def _cramped(world_from_camera: np.ndarray, nearness: float) -> float:
+    """Falls from one to zero as the camera roams: it then sees depth for itself, and priors would bend its path."""
+    turned, moved = np.linalg.norm(np.ptp(world_from_camera[:, :3, 2:], axis=0), axis=0)
+    return float(np.exp(-(((moved * nearness + 0.5 * turned) / CRAMPED) ** 2)))
+
+
+def _normal_equations(
+    slopes: np.ndarray, errors: np.ndarray, columns: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each match has two rows, whose slopes stand in its `columns`. Column `size` is dropped."""
+    starts = columns.shape[1] * np.arange(errors.size + 1)
+    jacobian = sparse.csr_array((slopes.ravel(), columns.repeat(2, 0).ravel(), starts), (errors.size, size + 1))
+    return (jacobian.T @ jacobian).toarray()[:size, :size], (jacobian.T @ errors.ravel())[:size]
 
 
 def _weighted_rows(

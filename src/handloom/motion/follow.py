@@ -117,9 +117,8 @@ class HandFollower:
         return bool(changed or waited > CALM_PATIENCE or cursor.seen_s != cursor.looked_s or cursor.looks < 3)
 
     def _in_sight(self, cursor: _Cursor) -> bool:
-        return (
-            cursor.seen_s == cursor.looked_s or abs(self.time_s[cursor.row] - cursor.seen_s) < 1.5 * self.look_every_s
-        )
+        unseen_s = abs(self.time_s[cursor.row] - cursor.seen_s)
+        return cursor.seen_s == cursor.looked_s or unseen_s < 1.5 * self.look_every_s
 
     def _alive(self, cursor: _Cursor) -> bool:
         coasting = cursor.carried and abs(self.time_s[cursor.row] - cursor.seen_s) < COAST_S

@@ -33,8 +33,7 @@ def join(parts: list[Motion]) -> Motion:
     cameras = np.concatenate(steps)
     for row in range(1, len(cameras)):
         cameras[row] = cameras[row - 1] @ cameras[row]
-    sources = [part.scale_source for part in parts if part.scale_source != "unknown"]
-    return replace(whole, world_from_camera=cameras, scale_source=sources[0] if sources else "unknown")
+    return replace(whole, world_from_camera=cameras)
 
 
 def _steps(part: Motion) -> np.ndarray:

@@ -54,7 +54,8 @@ class Motion:
 
     @classmethod
     def concatenate(cls, parts: list[Self]) -> Self:
-        return replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ROWS})  # type: ignore[arg-type]
+        rows = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ROWS}
+        return replace(next((part for part in parts if part.scale_source != "unknown"), parts[0]), **rows)  # type: ignore[arg-type]
 
     @property
     def joints_camera(self) -> Float[np.ndarray, "time 2 21 3"]:

@@ -51,8 +51,7 @@ class Solver:
                 for side, rows in enumerate(sides):
                     self._add_hand(part, rows[first:last], side)
                 parts.append(part)
-        sources = [part.scale_source for part in parts if part.scale_source != "unknown"]
-        return replace(Motion.concatenate(parts), scale_source=sources[0] if sources else "unknown")
+        return Motion.concatenate(parts)
 
     def _cameras(self, shot: Observations, sides: list[np.ndarray]) -> Iterator[tuple[int, int, Motion]]:
         whole = Motion.empty(shot.pictures["time_s"], self.skeleton, self.lens)
@@ -63,11 +62,8 @@ class Solver:
             return
         if is_still(shot, self.lens.width):
             whole.valid_camera[:] = True
-            yield (
-                0,
-                len(whole),
-                replace(whole, scale_source="hands" if any(s["seen"].any() for s in sides) else "unknown"),
-            )
+            source = "hands" if any(rows["seen"].any() for rows in sides) else "unknown"
+            yield 0, len(whole), replace(whole, scale_source=source)
             return
         followed = [(start, stop) for start, stop in unbroken(shot) if stop - start >= MIN_STRETCH_ROWS]
         lost = np.ones(len(whole), bool)
