@@ -16,7 +16,7 @@ def test_the_settings_table_lists_every_setting_and_its_example_is_valid():
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
             assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower(), f"{page.name}: {anchor}"
