@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from handloom.files import digest
 from handloom.geometry.lens import Lens
@@ -113,6 +113,10 @@ class Episode:
     @property
     def id(self) -> str:
         return digest(self.content_id, self.fps, self.start_row, len(self), [span.id for span in self.spans])
+
+    @property
+    def joints_world(self) -> Float[np.ndarray, "time 2 21 3"]:
+        return self.columns["hands.joints"].reshape(-1, 2, 21, 3)
 
     def span(self, start: int, stop: int, hand: Hand) -> Span:
         span_id = digest(self.content_id, self.fps, self.start_row + start, self.start_row + stop, hand)

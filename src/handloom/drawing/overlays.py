@@ -21,7 +21,7 @@ class Projector:
     def __init__(self, episode: Episode) -> None:
         self.lens = episode.clips[HEAD].pinhole
         self.camera_from_world = invert(from_xyz_wxyz(episode.columns["camera.pose"]))
-        self.joints_world = episode.columns["hands.joints"].reshape(-1, 2, 21, 3)
+        self.joints_world = episode.joints_world
 
     def joints(self, row: int, side: int) -> Float[np.ndarray, "21 2"]:
         return self.lens.project(transform(self.camera_from_world[row], self.joints_world[row, side]))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Instruct:
     vlm: Vlm
     requests: Executor  # shared by all episodes, so that its size limits the whole run
 
-    @property
+    @cached_property
     def author(self) -> str:
         return public_name(self.vlm.backend.name)
 

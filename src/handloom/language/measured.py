@@ -29,7 +29,7 @@ class Movement:
 
 def measure(episode: Episode, span: Span) -> Movement:
     side, margin = SIDES.index(span.hand), round(MARGIN_S * episode.fps)
-    joints = episode.columns["hands.joints"].reshape(-1, 2, 21, 3)[:, side]
+    joints = episode.joints_world[:, side]
     camera_from_world = invert(from_xyz_wxyz(episode.columns["camera.pose"][[span.start]]))[0]
     path_m = transform(camera_from_world, palm(joints[span.start : span.stop])) @ exp(np.radians([PITCH_DEG, 0, 0]))
     travel_m, length_m = path_m[-1] - path_m[0], np.linalg.norm(np.diff(path_m, axis=0), axis=1).sum()

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,11 +71,15 @@ class NameObjects:
             with atomic(path) as scratch:
                 np.save(scratch, self.matcher.pictures(_crops(episode, distinct)))
         embeddings = np.load(path)[[bisect_left(distinct, glance) for glance in glances]]
+        return softmax(SHARPNESS * embeddings @ self._phrases.T, -1) @ np.eye(len(THINGS) + 1)[_THING_OF_LOOK]
+
+    @cached_property
+    def _phrases(self) -> np.ndarray:
+        """A unit vector for each look of each thing, then for each look of nothing."""
         texts = [template.format(look) for look in _LOOKS for template in TEMPLATES]
         vectors = self.matcher.phrases([*texts, *(f"a photo of {look}." for look in NOTHING)])
         things = vectors[: len(texts)].reshape(len(_LOOKS), len(TEMPLATES), -1).mean(1)
-        phrases = np.concatenate([things / np.linalg.norm(things, axis=1, keepdims=True), vectors[len(texts) :]])
-        return softmax(SHARPNESS * embeddings @ phrases.T, -1) @ np.eye(len(THINGS) + 1)[_THING_OF_LOOK]
+        return np.concatenate([things / np.linalg.norm(things, axis=1, keepdims=True), vectors[len(texts) :]])
 
 
 def _support(episode: Episode, index: int, chances: np.ndarray) -> np.ndarray:
@@ -100,14 +105,10 @@ def _rows(episode: Episode, span: Span) -> tuple[int, int, int]:
     return span.start, (span.start + span.stop) // 2, span.stop - (episode.span_at(span.stop, span.hand) is None)
 
 
-def _grip_m(episode: Episode, row: int, side: int) -> np.ndarray:
-    return episode.columns["hands.joints"][row].reshape(2, 21, 3)[side, _GRIP].mean(0)
-
-
 def _glances_away(episode: Episode, span: Span) -> list[Glance]:
     """At the goal before the hand gets there, and at the start after it has left."""
     side, first, last = SIDES.index(span.hand), span.start, span.stop - 1
-    knuckle_m = episode.columns["hands.joints"].reshape(-1, 2, 21, 3)[:, side, 9]
+    knuckle_m = episode.joints_world[:, side, 9]
     apart_m = np.linalg.norm(knuckle_m[last] - knuckle_m[first])
     return [Glance(first, side, last), Glance(last, side, first)] if apart_m > MIN_APART_M else []
 
@@ -116,7 +117,7 @@ def _crops(episode: Episode, glances: list[Glance]) -> Iterator[np.ndarray]:
     projector = Projector(episode)
     pictures = episode.clips[HEAD].read(np.array([glance.row for glance in glances]))
     for (row, side, grip_row), picture in zip(glances, pictures, strict=True):
-        grip_m = transform(projector.camera_from_world[row], _grip_m(episode, grip_row, side)[None])
+        grip_m = transform(projector.camera_from_world[row], episode.joints_world[grip_row, side, _GRIP].mean(0)[None])
         height, width, _ = picture.rgb.shape
         crop_m = CROP_M if row == grip_row else CROP_M / 2  # it needs no room for a hand
         side_px = int(np.clip(crop_m / np.linalg.norm(grip_m) * projector.lens.fx, 16, min(width, height)))
