@@ -9,7 +9,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python .venv --editable . --group dev
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[formats,sim]" --group dev
 	touch $@
 
 demo: install
@@ -22,6 +22,7 @@ test: install
 .peers/lerobot-0.3.3: PACKAGES = lerobot==0.3.3 "av<19"
 .peers/lerobot-0.6.1: PACKAGES = "lerobot[training]==0.6.1"
 .peers/mediapipe: PACKAGES = mediapipe==0.10.21
+.peers/lerobot-doctor: PACKAGES = lerobot-doctor==0.2.0
 .peers/%: | install
 	$(BIN)/uv venv --quiet --clear --relocatable --python "$$($(BIN)/python tests/peers/find_python.py 3.12)" $@.new
 	$(BIN)/uv pip install --quiet --python $@.new $(PACKAGES)
@@ -37,5 +38,5 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install .peers/mediapipe
+bench: install .peers/mediapipe .peers/lerobot-0.6.1 .peers/lerobot-doctor
 	$(BIN)/python -m bench $(ONLY)

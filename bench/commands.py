@@ -24,18 +24,18 @@ class Cost:
     output: str
 
 
-def timed(*command: object) -> Cost:
+def timed(*command: object, ok: tuple[int, ...] = (0,)) -> Cost:
     before, start_s, peak = getrusage(RUSAGE_CHILDREN), time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log, psutil.Popen([*map(str, command)], stdout=log, stderr=log) as process:
         while True:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, *(one.memory_info().rss for one in (process, *process.children(recursive=True))))
             with suppress(psutil.TimeoutExpired):
-                status = process.wait(0.25)
+                status = process.wait(0.25 if time.perf_counter() > start_s + 3 else 0.02)
                 break
         log.seek(0)
         output = log.read()
-    if status:
+    if status not in ok:
         raise subprocess.SubprocessError(output)
     after = getrusage(RUSAGE_CHILDREN)
     cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime

@@ -1,4 +1,4 @@
-"""Turns videos of human hands into LeRobot datasets."""
+"""Turns videos of human hands, and robot logs, into LeRobot datasets."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 from handloom.errors import HandloomError
 
 if TYPE_CHECKING:
+    from handloom.pipeline.check import check
+    from handloom.pipeline.convert import convert
     from handloom.pipeline.curate import curate
+    from handloom.pipeline.push import push
     from handloom.pipeline.track import track
 
-__all__ = ["HandloomError", "curate", "track"]
+__all__ = ["HandloomError", "check", "convert", "curate", "push", "track"]
 __version__ = "0.1.0"
 
 

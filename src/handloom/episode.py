@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal, Self
 
+import av
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -13,7 +15,8 @@ from jaxtyping import Bool, Float, Int
 from handloom.files import digest
 from handloom.geometry.lens import Lens
 from handloom.video.probe import Video
-from handloom.video.read import Picture, corner_on_canvas, read, scaled
+from handloom.video.read import Picture, corner_on_canvas, read, scaled, stored_frames
+from handloom.video.stills import Stills
 from handloom.video.write import FromRgb
 
 Hand = Literal["left", "right", "both"]
@@ -31,7 +34,14 @@ class Span:
     hand: Hand
     caption: str = ""
     rephrasings: tuple[str, ...] = ()
-    author: str = ""  # "measured motion", or a model's name
+    author: str = ""  # "measured motion", "source", or a model's name
+    # SWAM's levels. `caption` is the medium one. What nobody wrote stays empty.
+    short: str | None = None
+    detailed: str | None = None
+    scene: str | None = None
+    lighting: str | None = None
+    segment_type: str | None = None  # "manipulation" or "no_action"
+    visual_clear: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,16 +56,28 @@ class Rejection:
     hand: str | None = None
     measured: float | None = None
     limit: float | None = None
+    masked: bool = False  # the rows and pictures stay, and only their poses are marked invalid
 
 
 @dataclass(frozen=True, kw_only=True)
 class Clip:
     """Some frames of a video, seen through a pinhole and letterboxed to `canvas`. Nothing is decoded until asked."""
 
-    video: Video
+    video: Video | Stills
     frames: Int[np.ndarray, " row"]
     lens: Lens  # of the video
     canvas: tuple[int, int]
+
+    @classmethod
+    def plain(cls, video: Video | Stills, frames: Int[np.ndarray, " row"]) -> Self:
+        """At its own size, for footage whose lens is unknown. The nominal one bends nothing."""
+        size = (video.width, video.height)
+        return cls(video=video, frames=frames, lens=Lens.from_fov(*size, 90), canvas=scaled(size, 1))
+
+    @property
+    def file(self) -> Path:
+        assert isinstance(self.video, Video)
+        return self.video.path
 
     @property
     def size(self) -> tuple[int, int]:
@@ -82,11 +104,19 @@ class Clip:
 
     def read(self, rows: Int[np.ndarray, " row"] | None = None) -> Iterator[Picture]:
         frames = self.frames if rows is None else self.frames[rows]
+        if isinstance(self.video, Stills):
+            return self.video.read(frames, self.size, self.canvas)
         if not self.undistorts:
             return read(self.video, frames, self.size, self.canvas)
         from_rgb = FromRgb()
         pictures = read(self.video, frames, self.size)
         return (from_rgb(cv2.remap(picture.rgb, self._map, None, cv2.INTER_LINEAR)) for picture in pictures)
+
+    def stored(self) -> Iterator[av.VideoFrame | np.ndarray]:
+        """With no work done on them, for measurements that need little."""
+        return (
+            self.video.stored(self.frames) if isinstance(self.video, Stills) else stored_frames(self.video, self.frames)
+        )
 
     @cached_property
     def _map(self) -> np.ndarray:
@@ -108,7 +138,7 @@ class Episode:
     origin: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(next(iter(self.clips.values())).frames)
+        return len(next(iter([*(clip.frames for clip in self.clips.values()), *self.columns.values()])))
 
     @property
     def id(self) -> str:
@@ -139,8 +169,31 @@ class Episode:
             ),
         )
 
+    def at_rate(self, fps: int, own_fps: float | None = None) -> Self:
+        """Each new row is the nearest old one, so that values stay with their picture. Only for a whole input."""
+        step = (own_fps or self.fps) / fps
+        rows = np.minimum((np.arange(max(1, round(len(self) / step))) * step + 0.499).astype(int), len(self) - 1)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        for name in [name for name in columns if name.startswith("valid.")]:  # a bad row that is skipped still counts
+            columns[name] = np.logical_and.reduceat(self.columns[name], rows)
+        edges = [np.searchsorted(rows, [span.start, span.stop]).tolist() for span in self.spans]
+        return replace(
+            self,
+            fps=fps,
+            start_row=round(self.start_row / step),
+            clips={name: replace(clip, frames=clip.frames[rows]) for name, clip in self.clips.items()},
+            columns=columns,
+            spans=tuple(
+                replace(span, start=a, stop=b) for span, (a, b) in zip(self.spans, edges, strict=True) if a < b
+            ),
+        )
+
+    def time_s(self, row: int) -> float:
+        """In the source."""
+        return float(self.origin.get("start_s", 0) + (self.start_row + row) / self.fps)
+
     def reject(self, rule: str, finding: str, start: int = 0, stop: int | None = None, **details: Any) -> Rejection:
-        start_s, end_s = ((self.start_row + row) / self.fps for row in (start, len(self) if stop is None else stop))
+        start_s, end_s = (self.time_s(row) for row in (start, len(self) if stop is None else stop))
         return Rejection(source=self.source, rule=rule, finding=finding, start_s=start_s, end_s=end_s, **details)
 
 
@@ -154,3 +207,9 @@ def runs(flags: Bool[np.ndarray, " time"], breaks: Bool[np.ndarray, " time"] | N
         edges |= breaks[1:]
     bounds = [0, *(1 + np.flatnonzero(edges)).tolist(), len(flags)]
     return [(start, stop) for start, stop in pairwise(bounds) if start < stop and flags[start]]
+
+
+def nearest_valid(valid: Bool[np.ndarray, " time"]) -> Int[np.ndarray, " time"]:
+    """For each row. At least one must be valid."""
+    rows = np.flatnonzero(valid)
+    return rows[np.interp(np.arange(len(valid)), rows, np.arange(len(rows))).round().astype(int)]

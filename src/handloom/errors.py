@@ -1,5 +1,7 @@
 """Failures that are the user's to mend. Anything else that is raised is a bug."""
 
+from importlib.util import find_spec
+
 
 class HandloomError(Exception):
     """One line that gives the place, the finding and the remedy."""
@@ -15,3 +17,8 @@ class BadInput(HandloomError):
 
     def __str__(self) -> str:
         return self.finding
+
+
+def require(extra: str, purpose: str, *packages: str) -> None:
+    if missing := [name for name in packages if not find_spec(name)]:
+        raise HandloomError(f"{purpose} needs {' and '.join(missing)}. Run: pip install 'handloom[{extra}]'")

@@ -3,7 +3,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from handloom.geometry import hand, poses
-from handloom.geometry.hand import AVERAGE, LEFT, RIGHT
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import AVERAGE
 from handloom.geometry.lens import Lens
 
 pytestmark = pytest.mark.parametrize("seed", range(5))

@@ -6,7 +6,8 @@ import pytest
 
 import handloom
 from handloom.errors import HandloomError
-from handloom.geometry.hand import LEFT, MIRROR, RIGHT, palm
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import MIRROR, palm
 from handloom.geometry.poses import invert
 from handloom.motion.hawor import refit_with_hawor
 from handloom.motion.result import Motion

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from handloom.errors import BadInput, HandloomError
-from handloom.geometry.hand import AVERAGE, LEFT, RIGHT
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import AVERAGE
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import exp
 from handloom.motion.actions import RULES, cut_path, find_actions

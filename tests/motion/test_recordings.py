@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 import handloom
 from bench import cuts
 from bench.camera import path_error_m
-from handloom.geometry.hand import AVERAGE, LEFT, MIRROR, RIGHT, SIDES
+from handloom.geometry.arms import LEFT, RIGHT, SIDES
+from handloom.geometry.hand import AVERAGE, MIRROR
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import invert, log, transform
 from handloom.motion.actions import Strokes

@@ -8,7 +8,8 @@ import pytest
 
 import handloom
 from handloom.demo.script import ERRANDS
-from handloom.geometry.hand import LEFT, RIGHT, palm
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import palm
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import exp, invert, log, pose
 from handloom.motion import track as tracker

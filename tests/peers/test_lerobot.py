@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 import handloom
-from handloom.lerobot import write
+from handloom.lerobot import formats
 from handloom.lerobot.read import Reader
-from handloom.lerobot.tables import to_numpy
 from tests.footage import labelled_clip, meta, number_of, records
 
 pytestmark = pytest.mark.peers
@@ -28,22 +27,22 @@ def official(version, program, *arguments):
 def load(root, version, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "cache"))
     reader = Reader(root)
-    lengths = [episode["length"] for episode in reader.episodes]
+    lengths = [entry.length for entry in reader.entries]
     script = Path(__file__).with_name("load_with_lerobot.py")
     loaded = json.loads(official(version, "python", script, root, json.dumps(lengths)).stdout.splitlines()[-1])
     assert loaded["rows"] == sum(lengths)
     for index, (first, last) in enumerate(zip(loaded["items"][::2], loaded["items"][1::2], strict=True)):
-        episode = reader.episode(index)
-        actions = to_numpy(episode.table["action"])
+        episode = reader.episode(reader.entries[index])
+        actions = episode.numbers("action")
         assert np.array_equal(first["action"], actions[np.minimum(np.arange(16), len(actions) - 1)])
-        assert (last["padded"], last["task"]) == (15, episode.tasks[-1].as_py())
+        assert (last["padded"], last["task"]) == (15, reader.tasks[episode.numbers("task_index")[-1, 0]])
     return loaded
 
 
 @pytest.mark.parametrize("version", RELEASES)
 def test_pictures_match_rows(tmp_path, monkeypatch, version):
-    monkeypatch.setattr(write, "DATA_FILE_MB", 0.05)  # so that files roll over
-    monkeypatch.setattr(write, "MAX_VIDEO_FILE_S", 3)
+    monkeypatch.setattr(formats, "DATA_FILE_MB", 0.05)  # so that files roll over
+    monkeypatch.setattr(formats, "MAX_VIDEO_FILE_S", 3)
     clips = [labelled_clip(tmp_path / f"{index}.mp4", end_s=9.0, first_number=1000 * index) for index in range(2)]
     root = handloom.curate(
         clips, tmp_path / "out", objects="none", motion=tmp_path, format=version, split_spans=True

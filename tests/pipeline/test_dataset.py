@@ -7,7 +7,8 @@ import pytest
 
 import handloom
 from handloom.episode import Clip
-from handloom.geometry.hand import LEFT, RIGHT, palm
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import palm
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import from_xyz_wxyz, invert, transform
 from handloom.pipeline import hands

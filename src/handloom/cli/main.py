@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import handloom
+from handloom.cli.progress import progress_bar
 from handloom.errors import HandloomError
 
 app = typer.Typer(
@@ -20,11 +21,13 @@ app = typer.Typer(
 Videos = Annotated[
     list[Path], typer.Argument(metavar="INPUT...", help="Video files, or folders of them.", readable=False)
 ]
+Datasets = Annotated[list[str], typer.Argument(metavar="DATASET...", help="Folders, or ids on the Hugging Face Hub.")]
+Limit = Annotated[list[str] | None, typer.Option(metavar="NAME=NUMBER", help="Set a rule's limit.")]
 Fov = Annotated[float | None, typer.Option(metavar="DEG", help="Horizontal field of view. Default: estimated.")]
 Calibration = Annotated[Path | None, typer.Option(metavar="FILE", help="The lens, as OpenCV's numbers in JSON.")]
 MotionDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Take motion from track files or MegaSaM's.")]
 Hands = Annotated[str | None, typer.Option(metavar="mediapipe|hawor", help="The hand estimator. Default: mediapipe.")]
-WorkerCount = Annotated[int | None, typer.Option(metavar="N", help="Processes. Default: one for each core.")]
+WorkerCount = Annotated[int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each core.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="All other settings, also per input.")]
 Objects = Annotated[str | None, typer.Option(metavar="MODEL", help="The SigLIP model that names objects, or 'none'.")]
 
@@ -39,13 +42,16 @@ def _version(asked: bool) -> None:
 def handloom_(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Turn videos of human hands into LeRobot datasets."""
+    """Turn videos of human hands and robot logs into LeRobot datasets, and check and repair any such dataset."""
 
 
 @app.command()
 def curate(
-    inputs: Videos,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Videos, logs, or folders.", readable=False)],
     out: Annotated[Path, typer.Option("--out", "-o", help="The dataset to write or extend.")],
+    recipe: Annotated[
+        str | None, typer.Option(metavar="hands|robot|umi", help="Default: by the inputs' kind; videos get hands.")
+    ] = None,
     format: Annotated[str | None, typer.Option(metavar="v2.1|v3.0", help="LeRobot's format. Default: v2.1.")] = None,
     fps: Annotated[int | None, typer.Option(metavar="N", help="Default: the commonest rate, at most 30.")] = None,
     size: Annotated[
@@ -68,17 +74,23 @@ def curate(
     preview: Annotated[
         bool | None, typer.Option("--preview", help="Also write videos with the labels drawn on.")
     ] = None,
+    mapping: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Where a robot's log keeps its arms and cameras.")
+    ] = None,
+    urdf: Annotated[Path | None, typer.Option(metavar="FILE", help="The arm's URDF or MJCF model.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="LINK", help="The model's link whose pose counts.")] = None,
+    limit: Limit = None,
     workers: WorkerCount = None,
     config: Config = None,
 ) -> None:
-    """Make a LeRobot dataset from videos of hands."""
+    """Make a LeRobot dataset from videos of hands, or from robot logs."""
     arguments = dict(locals())
     from handloom.cli import printing
     from handloom.pipeline.curate import NothingKept
 
     try:
-        with printing.progress_bar() as progress:
-            summary = handloom.curate(**arguments, progress=progress)
+        with progress_bar() as progress:
+            summary = handloom.curate(limits=_limits(arguments.pop("limit")) or None, **arguments, progress=progress)
     except NothingKept as error:
         printing.print_empty_inputs(error.rejections, set())
         raise
@@ -100,11 +112,95 @@ def track(
     arguments = dict(locals())
     from handloom.cli import printing
 
-    with printing.progress_bar() as progress:
+    with progress_bar() as progress:
         summary = handloom.track(**arguments, progress=progress)
     printing.print_tracked(summary)
     if not summary.tracked:
         raise typer.Exit(1)
+
+
+def _limits(pairs: list[str] | None) -> dict[str, str]:
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs or ())}
+
+
+@app.command()
+def check(
+    datasets: Datasets,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every finding as JSON.")] = False,
+    video: Annotated[bool, typer.Option(" /--no-video", " /--no-videos", help="Only tables and metadata.")] = True,
+    limit: Limit = None,
+    workers: WorkerCount = None,
+) -> None:
+    """Name each defect of a LeRobot dataset. Exit 0: sound, 1: defects, 2: unreadable."""
+    from handloom.cli import reports
+
+    try:
+        with progress_bar() as progress:
+            checked = handloom.check(datasets, video=video, limits=_limits(limit), workers=workers, progress=progress)
+    except HandloomError as error:
+        raise typer.BadParameter(str(error)) from error  # status 1 would mean defects
+    reports.print_checked(checked, as_json)
+    raise typer.Exit(checked.status)
+
+
+@app.command()
+def convert(
+    datasets: Datasets,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The new dataset.")],
+    format: Annotated[str | None, typer.Option(metavar="v2.1|v3.0|vitra", help="Default: the first input's.")] = None,
+    episodes: Annotated[
+        list[str] | None, typer.Option(metavar="0-4,7", help="Keep only these. Numbers count on through the inputs.")
+    ] = None,
+    drop_episodes: Annotated[list[str] | None, typer.Option(metavar="0-4,7", help="Leave these out.")] = None,
+    drop_camera: Annotated[list[str] | None, typer.Option(metavar="KEY", help="Leave a camera out.")] = None,
+    drop_column: Annotated[list[str] | None, typer.Option(metavar="KEY", help="Leave a column out.")] = None,
+    rename_camera: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a camera.")] = None,
+    rename_task: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Reword a task.")] = None,
+    task: Annotated[str | None, typer.Option(metavar="TEXT", help="The task of the rows that have none.")] = None,
+    tasks_from: Annotated[
+        str | None, typer.Option(metavar="rows|episodes", help="Which to believe where the two disagree.")
+    ] = None,
+    trim_idle: Annotated[bool, typer.Option("--trim-idle", help="Cut the still ends off each episode.")] = False,
+    align_rotations: Annotated[
+        bool, typer.Option("--align-rotations", help="Remove quaternions' sign flips and angles' wraps.")
+    ] = False,
+    keep_binary: Annotated[
+        bool, typer.Option("--keep-binary", help="Leave columns of bytes as they are, though LeRobot cannot load them.")
+    ] = False,
+    same_units: Annotated[bool, typer.Option("--same-units", help="Merge though the units seem to differ.")] = False,
+    limit: Limit = None,
+    workers: WorkerCount = None,
+) -> None:
+    """Repair, merge, select or change the format of LeRobot datasets, into a new one."""
+    arguments = dict(locals())
+    from handloom.cli import reports
+
+    with progress_bar() as progress:
+        converted = handloom.convert(limits=_limits(arguments.pop("limit")), **arguments, progress=progress)
+    reports.print_converted(converted)
+
+
+@app.command()
+def push(
+    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="The dataset's folder.")],
+    repo: Annotated[str, typer.Argument(metavar="REPO", help="USER/NAME on the Hugging Face Hub.")],
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see it.")] = False,
+    license: Annotated[str | None, typer.Option(metavar="ID", help="For a new card, such as cc-by-4.0.")] = None,
+    allow_defects: Annotated[bool, typer.Option("--allow-defects", help="Upload whatever the check finds.")] = False,
+    limit: Limit = None,
+) -> None:
+    """Check a dataset and upload it to the Hub, privately."""
+    arguments = dict(locals())
+    from handloom.cli import reports
+    from handloom.pipeline.push import HasDefects
+
+    try:
+        with progress_bar() as progress:
+            pushed = handloom.push(limits=_limits(arguments.pop("limit")), **arguments, progress=progress)
+    except HasDefects as error:
+        reports.print_report(error.report)
+        raise
+    reports.print_pushed(pushed, public)
 
 
 @app.command()
@@ -116,7 +212,7 @@ def demo(
     from handloom.cli import printing
     from handloom.demo.run import run_demo
 
-    with printing.progress_bar() as progress:
+    with progress_bar() as progress:
         result = run_demo(out, progress, objects=objects)
     printing.print_summary(result.summary)
     print(

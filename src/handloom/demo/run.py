@@ -39,7 +39,7 @@ def run_demo(out: Path, progress: Progress, **flags: object) -> DemoResult:
     preview.unlink(missing_ok=True)
     link(out / "dataset" / PREVIEW.format(0), preview)
 
-    table = Reader(out / "dataset").episode(0).table
+    table = next(Reader(out / "dataset").blocks()).table[: summary.episodes[0]["length"]]
     rows = round(summary.episodes[0]["start_s"] * summary.fps) + np.arange(len(table))
     truth = transform(invert(scene.world_from_camera[rows[0]]), palm(scene.joints_world[rows]))
     errors_m = np.linalg.norm(palm(to_numpy(table[layout.JOINTS]).reshape(-1, 2, 21, 3)) - truth, axis=2)

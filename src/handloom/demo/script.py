@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from handloom.geometry.hand import AVERAGE, LEFT, MIRROR, RIGHT
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import AVERAGE, MIRROR
 from handloom.geometry.poses import pose, transform
 
 DURATION_S = 9.0

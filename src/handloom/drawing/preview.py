@@ -7,7 +7,7 @@ import numpy as np
 
 from handloom.drawing.overlays import SIDE_COLOURS, Projector, Rgb, draw_label, draw_path, draw_skeleton
 from handloom.episode import HEAD, Episode
-from handloom.geometry.hand import SIDES
+from handloom.geometry.arms import SIDES
 from handloom.video.write import FromRgb, write
 
 

@@ -7,7 +7,6 @@ finger angles give mirrored hands.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
@@ -15,8 +14,6 @@ from scipy.spatial.transform import Rotation
 
 from handloom.geometry.poses import exp, skew
 
-LEFT, RIGHT = 0, 1
-SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 FINGERS = ("thumb", "index", "middle", "ring", "little")
 JOINT_NAMES = ("wrist", *(f"{finger}_{part}" for finger in FINGERS for part in ("1", "2", "3", "tip")))
 PARENTS = np.array([0, *(0 if joint % 4 == 1 else joint - 1 for joint in range(1, 21))])

@@ -4,6 +4,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
+from handloom.geometry.arms import continuous
+
 
 def pose(
     rotation: Float[np.ndarray, "*batch 3 3"], position_m: Float[np.ndarray, "*batch 3"]
@@ -61,9 +63,7 @@ def blend(
 
 def to_xyz_wxyz(poses: Float[np.ndarray, "time 4 4"]) -> Float[np.ndarray, "time 7"]:
     quat_wxyz = Rotation.from_matrix(poses[:, :3, :3]).as_quat(canonical=True, scalar_first=True)
-    # q and -q are one rotation; keep the sign continuous, or differences and averages are nonsense.
-    quat_wxyz[1:] *= np.cumprod(np.where((quat_wxyz[1:] * quat_wxyz[:-1]).sum(1) < 0, -1, 1))[:, None]
-    return np.concatenate([poses[:, :3, 3], quat_wxyz], 1)
+    return np.concatenate([poses[:, :3, 3], continuous(quat_wxyz)], 1)
 
 
 def from_xyz_wxyz(rows: Float[np.ndarray, "time 7"]) -> Float[np.ndarray, "time 4 4"]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from handloom.drawing.overlays import Projector, draw_label, draw_path
 from handloom.episode import HEAD, Episode, Rejection, Span
-from handloom.geometry.hand import SIDES
+from handloom.geometry.arms import SIDES
 from handloom.judges.loading import public_name
 from handloom.judges.vlm import BadReply, Vlm
 from handloom.language.replies import parse_action, parse_rephrasings

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from handloom.episode import Episode, Span
-from handloom.geometry.hand import SIDES, opening, palm
+from handloom.geometry.arms import SIDES
+from handloom.geometry.hand import opening, palm
 from handloom.geometry.poses import exp, from_xyz_wxyz, invert, transform
 
 AUTHOR = "measured motion"

@@ -14,7 +14,7 @@ from scipy.special import softmax
 from handloom.drawing.overlays import Projector
 from handloom.episode import HEAD, Episode, Span
 from handloom.files import atomic, digest
-from handloom.geometry.hand import SIDES
+from handloom.geometry.arms import SIDES
 from handloom.geometry.poses import transform
 from handloom.judges.matcher import Matcher
 from handloom.language import measured

@@ -1,10 +1,11 @@
 """handloom's columns, and what they are called on disk."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from handloom.geometry.hand import FINGERS, JOINT_NAMES, SIDES, VITRA_FINGERS
-from handloom.video.write import CODEC, PIXEL_FORMAT
+from handloom.geometry.arms import SIDES
 
 STATE, ACTION = "observation.state", "action"
 VALID_STATE, VALID_ACTION, VALID_CAMERA = "valid.state", "valid.action", "valid.camera"
@@ -24,25 +25,24 @@ MASKS = {
     CAMERA_POSE: VALID_CAMERA,
 }
 
-Features = dict[str, dict[str, Any]]
+NUMBER_TYPES = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))} - {
+    "float8"
+}
+
+Feature = dict[str, Any]
+Features = dict[str, Feature]
 
 
-def _vector(names: list[str], dtype: str = "float32") -> dict[str, Any]:
-    return {"dtype": dtype, "shape": [len(names)], "names": names}
+def vector(names: Sequence[str], dtype: str = "float32") -> Feature:
+    return {"dtype": dtype, "shape": [len(names)], "names": list(names)}
 
 
-_ARMS = [f"{side}_{name}" for side in SIDES for name in (*POSE_NAMES, "gripper")]
-_BENDING = [f"{FINGERS[finger]}_{joint}" for finger in VITRA_FINGERS for joint in (1, 2, 3)]
-HAND_FEATURES: Features = {
-    STATE: _vector(_ARMS),
-    ACTION: _vector(_ARMS),
-    VALID_STATE: _vector(list(SIDES), "bool"),
-    VALID_ACTION: _vector(list(SIDES), "bool"),
-    VALID_CAMERA: _vector(["camera"], "bool"),
-    CAMERA_POSE: _vector(list(POSE_NAMES)),
-    INTRINSICS: _vector(["fx", "fy", "cx", "cy"]),
-    JOINTS: _vector([f"{side}_{joint}_{axis}" for side in SIDES for joint in JOINT_NAMES for axis in "xyz"]),
-    FINGER_ANGLES: _vector([f"{side}_{joint}_r{axis}" for side in SIDES for joint in _BENDING for axis in "xyz"]),
+ARM_NAMES = [f"{side}_{name}" for side in SIDES for name in (*POSE_NAMES, "gripper")]
+ARM_FEATURES: Features = {
+    STATE: vector(ARM_NAMES),
+    ACTION: vector(ARM_NAMES),
+    VALID_STATE: vector(SIDES, "bool"),
+    VALID_ACTION: vector(SIDES, "bool"),
 }
 INDEX_FEATURES: Features = {
     name: {"dtype": "float32" if name == "timestamp" else "int64", "shape": [1], "names": None}
@@ -67,11 +67,13 @@ FORMATS = {
     ),
 }
 CHUNK_SIZE = 1000
+FORMAT_FILES = {f"meta/{name}.json" for name in ("info", "stats", "stats_by_source", "modality")}
+FORMAT_FILES |= {f"meta/{name}.jsonl" for name in ("tasks", "episodes", "episodes_stats")} | {"meta/tasks.parquet"}
 
 
-def video_feature(size: tuple[int, int], fps: int) -> dict[str, Any]:
+def video_feature(size: tuple[int, int], fps: float, codec: str = "h264", pixel_format: str = "yuv420p") -> Feature:
     width, height = size
-    info = {"height": height, "width": width, "codec": CODEC, "pix_fmt": PIXEL_FORMAT, "fps": fps, "channels": 3}
+    info = {"height": height, "width": width, "codec": codec, "pix_fmt": pixel_format, "fps": fps, "channels": 3}
     return {
         "dtype": "video",
         "shape": [height, width, 3],
@@ -85,16 +87,25 @@ def video_keys(features: Features) -> list[str]:
     return [key for key, feature in features.items() if feature["dtype"] == "video"]
 
 
-def modality(features: Features) -> dict[str, Any]:
-    """GR00T's `modality.json`."""
-    groups: dict[str, dict[str, Any]] = {}
-    for arm, side in enumerate(SIDES):
-        for part, (start, end) in ARM_PARTS.items():
-            groups[f"{side}_{part}"] = {"start": arm * ARM_SIZE + start, "end": arm * ARM_SIZE + end}
-        groups[f"{side}_rotation"]["rotation_type"] = "quaternion"
-    return {
-        "state": groups,
-        "action": groups,
-        "video": {key.removeprefix(VIDEO_PREFIX): {"original_key": key} for key in video_keys(features)},
-        "annotation": {"human.task_description": {"original_key": "task_index"}},
-    }
+def camera_keys(features: Features) -> list[str]:
+    return [key for key, feature in features.items() if feature["dtype"] in ("video", "image")]
+
+
+def short_name(camera_key: str) -> str:
+    return re.sub(r"^(observation\.)?(images?|videos?)\.", "", camera_key)
+
+
+def is_numeric(feature: Feature) -> bool:
+    return feature["dtype"] in NUMBER_TYPES and -1 not in feature["shape"]
+
+
+def element_names(feature: Feature) -> list[str] | None:
+    """People write a list, a nested list or a dict. Anything but one name for each value counts as none."""
+    names = feature.get("names")
+    if isinstance(names, dict):
+        by_position = all(isinstance(place, int) for place in names.values())
+        names = sorted(names, key=names.__getitem__) if by_position else list(names.values())
+    if not isinstance(names, list):
+        return None
+    flat = [str(name) for part in names for name in (part if isinstance(part, list) else [part])]
+    return flat if [len(flat)] == feature["shape"] else None

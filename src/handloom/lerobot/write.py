@@ -1,114 +1,163 @@
 """Writes a LeRobot dataset into an empty folder, one episode at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from handloom.files import link, write_json, write_lines
-from handloom.lerobot.layout import CHUNK_SIZE, FORMATS, INDEX_FEATURES, MASKS, Features, video_keys
-from handloom.lerobot.stats import ColumnStats, Stats, pooled
-from handloom.lerobot.tables import huggingface_metadata, tasks_table, to_column, to_numpy
-from handloom.video.remux import Excerpt, Splicer
+from handloom.files import link, write_json
+from handloom.lerobot.layout import CHUNK_SIZE, FORMATS, INDEX_FEATURES, MASKS, Features, camera_keys, video_keys
+from handloom.lerobot.stats import ColumnStats, ImageStats, Stats, as_stats, measured_columns, pooled
+from handloom.lerobot.tables import huggingface_metadata, to_column, to_numpy
+from handloom.video.remux import Excerpt
 
-DATA_FILE_MB, VIDEO_FILE_MB = 100, 200
-MAX_VIDEO_FILE_S = 600  # the loaders seek by float32 times, which miss their own tolerance in longer files
-STATS_BATCH_ROWS = 20_000
+BATCH_ROWS, BATCH_BYTES, BATCH_EPISODES = 50_000, 16 << 20, 1000
+Batch = tuple[range, dict[str, Stats]]  # episodes, and a row of statistics for each
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeData:
     """An episode as it lies on disk, without the numbers that place it in a dataset."""
 
-    table: pa.Table
-    tasks: pa.DictionaryArray  # by row
-    videos: Mapping[str, Excerpt]
-    image_stats: Mapping[str, Stats]
+    table: pa.Table  # its timestamps, if it has any, are kept
+    task_indices: np.ndarray  # by row, from `Writer.task_index`
+    videos: Mapping[str, Excerpt]  # each copyable or whole
+    image_stats: Mapping[str, ImageStats]
+    listed_tasks: Sequence[str] = ()  # where they are not just those of its rows
+    extras: Mapping[str, Any] = field(default_factory=dict)  # more to say in the list of episodes
 
 
 class Writer(ABC):
     version: str
 
-    def __init__(self, root: Path, fps: int, features: Features, robot_type: str | None) -> None:
-        self.root, self.fps, self.robot_type = root, fps, robot_type
-        self.features, self.format = features | INDEX_FEATURES, FORMATS[self.version]
-        self.metadata = huggingface_metadata(self.features)
-        self.tasks: dict[str, int] = {}
+    def __init__(self, root: Path, fps: float, features: Features, copy: Callable[[Path, Path], object] = link) -> None:
+        self.root, self.fps, self.copy = root, fps, copy
+        self.features = features | {name: each for name, each in INDEX_FEATURES.items() if name not in features}
+        self.format, self.metadata = FORMATS[self.version], huggingface_metadata(self.features)
+        self.tasks: list[str] = []
+        self._task_indices: dict[str, int] = {}
         self.episodes: list[dict[str, Any]] = []
+        self.extras: list[Mapping[str, Any]] = []
         self.rows = 0
-        self.schema: pa.Schema | None = None
-        self.image_stats: dict[str, list[Stats]] = {key: [] for key in video_keys(features)}
-        (root / "meta").mkdir(parents=True)
+        self.image_stats: dict[str, list[ImageStats]] = {key: [] for key in camera_keys(features)}
+        self.pending: list[EpisodeData] = []
+        self.pending_rows = self.row_bytes = 0
+        self.batches: list[range] = []
+        self.sources: dict[str, range] = {}  # the batches of each
+        (root / "meta").mkdir(parents=True, exist_ok=True)
         self.stats = {
-            name: ColumnStats(tuple(feature["shape"]), root)
-            for name, feature in self.features.items()
-            if name not in self.image_stats
+            name: ColumnStats(tuple(self.features[name]["shape"]), root) for name in measured_columns(self.features)
         }
 
+    def task_index(self, text: str) -> int:
+        if text not in self._task_indices:
+            self._task_indices[text] = len(self.tasks)
+            self.tasks.append(text)
+        return self._task_indices[text]
+
     def add(self, episode: EpisodeData) -> None:
-        frames, index = np.arange(len(episode.tasks)), len(self.episodes)
-        texts = episode.tasks.dictionary.to_pylist()
-        task_indices = np.array([self.tasks.setdefault(text, len(self.tasks)) for text in texts])
+        if not self.pending:
+            self.row_bytes = episode.table.nbytes // len(episode.task_indices)
+        self.pending.append(episode)
+        self.pending_rows += len(episode.task_indices)
+        full = self.pending_rows >= BATCH_ROWS or self.pending_rows * self.row_bytes >= BATCH_BYTES
+        if full or len(self.pending) >= BATCH_EPISODES:
+            self.flush()
+
+    def end_source(self, name: str) -> None:
+        """The episodes since the last call get statistics of their own as well."""
+        self.flush()
+        first = max((batches.stop for batches in self.sources.values()), default=0)
+        if first < len(self.batches):
+            self.sources[name] = range(first, len(self.batches))
+
+    def flush(self) -> None:
+        if not self.pending:
+            return
+        episodes, first, self.pending, self.pending_rows = self.pending, len(self.episodes), [], 0
+        lengths = np.array([len(episode.task_indices) for episode in episodes])
+        table, start = self._numbered(episodes, lengths), 0
+        for name, stats in self.stats.items():
+            mask = MASKS.get(name) if self.features.get(MASKS.get(name, ""), {}).get("dtype") == "bool" else None
+            stats.add(to_numpy(table[name]), to_numpy(table[mask]).astype(bool) if mask else None)
+        for index, (episode, length) in enumerate(zip(episodes, lengths.tolist(), strict=True), first):
+            places = self._store(index, table.slice(start, length), episode.videos)
+            tasks = episode.listed_tasks or [self.tasks[each] for each in dict.fromkeys(episode.task_indices.tolist())]
+            self.episodes.append({"episode_index": index, "tasks": [*dict.fromkeys(tasks)], "length": length, **places})
+            self.extras.append(episode.extras)
+            for key, parts in self.image_stats.items():
+                parts.append(episode.image_stats[key])
+            start, self.rows = start + length, self.rows + length
+        self.batches.append(range(first, len(self.episodes)))
+
+    def _numbered(self, episodes: list[EpisodeData], lengths: np.ndarray) -> pa.Table:
+        rows = np.arange(lengths.sum())
+        frames = rows - (lengths.cumsum() - lengths).repeat(lengths)
         numbers = {
             "timestamp": frames / self.fps,
             "frame_index": frames,
-            "episode_index": np.full(len(frames), index),
-            "index": self.rows + frames,
-            "task_index": task_indices[episode.tasks.indices.to_numpy()],
+            "episode_index": (len(self.episodes) + np.arange(len(episodes))).repeat(lengths),
+            "index": self.rows + rows,
+            "task_index": np.concatenate([episode.task_indices for episode in episodes]),
         }
+        given = pa.concat_tables(episode.table for episode in episodes).combine_chunks()
+        if "timestamp" in given.column_names:
+            del numbers["timestamp"]
         columns = {
-            name: to_column(numbers[name], feature) if name in numbers else episode.table[name]
+            name: to_column(numbers[name], feature) if name in numbers else given[name]
             for name, feature in self.features.items()
             if feature["dtype"] != "video"
         }
-        for name, stats in self.stats.items():
-            stats.add(to_numpy(columns[name]), to_numpy(columns[MASKS[name]]) if MASKS.get(name) in columns else None)
-        for key, parts in self.image_stats.items():
-            parts.append(episode.image_stats[key])
-        self.schema = self.schema or pa.table(columns, metadata=self.metadata).schema
-        places = self._store(index, pa.table(columns, self.schema), episode.videos)
-        self.episodes.append({"episode_index": index, "tasks": texts, "length": len(frames), **places})
-        self.rows += len(frames)
+        return pa.table(columns, metadata=self.metadata)
 
-    def finish(self, modality: Mapping[str, Any] | None = None) -> None:
-        if modality:
-            write_json(self.root / "meta/modality.json", modality)
-        overall = {name: stats.overall() for name, stats in self.stats.items()}
-        overall |= {key: pooled(_stacked(parts)) for key, parts in self.image_stats.items()}
+    def finish(self, modality: Mapping[str, Any], info: Mapping[str, Any]) -> None:
+        """`info` holds `robot_type`, and may hold `splits` and keys of its own."""
+        self.flush()
+        write_json(self.root / "meta/modality.json", modality)
+        overall = self._overall(range(len(self.batches)))
         write_json(self.root / "meta/stats.json", overall)
-        info = {
+        if len(self.sources) > 1:
+            by_source = {name: self._overall(batches) for name, batches in self.sources.items()}
+            write_json(self.root / "meta/stats_by_source.json", by_source)
+        own = {
             "codebase_version": self.version,
-            "robot_type": self.robot_type,
+            "robot_type": info.get("robot_type"),
             "total_episodes": len(self.episodes),
             "total_frames": self.rows,
             "total_tasks": len(self.tasks),
             **self._index(self._episode_stats(overall)),
             "chunks_size": CHUNK_SIZE,
             "fps": self.fps,
-            "splits": {"train": f"0:{len(self.episodes)}"},
+            "splits": info.get("splits") or {"train": f"0:{len(self.episodes)}"},
             "data_path": self.format.data_path,
-            "video_path": self.format.video_path if self.image_stats else None,
+            "video_path": self.format.video_path if video_keys(self.features) else None,
             "features": self.features,
         }
-        write_json(self.root / "meta/info.json", info)
+        write_json(self.root / "meta/info.json", own | {key: value for key, value in info.items() if key not in own})
 
-    def _episode_stats(self, overall: dict[str, Stats]) -> Iterator[tuple[list[dict[str, Any]], dict[str, Stats]]]:
-        """Episodes in batches, with a row of statistics for each."""
-        bounds = np.cumsum([0, *(episode["length"] for episode in self.episodes)])
-        starts = np.unique(bounds[:-1] // STATS_BATCH_ROWS, return_index=True)[1].tolist()
-        for start, stop in zip(starts, [*starts[1:], len(self.episodes)], strict=True):
-            stats = {
-                name: column.by_episode(bounds[start : stop + 1], overall[name]) for name, column in self.stats.items()
-            }
-            yield (
-                self.episodes[start:stop],
-                stats | {key: _stacked(parts[start:stop]) for key, parts in self.image_stats.items()},
-            )
+    def _lengths(self, episodes: range) -> np.ndarray:
+        return np.array([episode["length"] for episode in self.episodes[episodes.start : episodes.stop]])
+
+    def _pictures(self, episodes: range) -> dict[str, Stats]:
+        lengths, part = self._lengths(episodes), slice(episodes.start, episodes.stop)
+        return {key: as_stats(np.array(parts[part]), lengths) for key, parts in self.image_stats.items()}
+
+    def _overall(self, batches: range) -> dict[str, Stats]:
+        pictures = self._pictures(range(self.batches[batches.start].start, self.batches[batches[-1]].stop))
+        numbers = {name: stats.overall(batches) for name, stats in self.stats.items()}
+        return numbers | {key: pooled(parts) for key, parts in pictures.items()}
+
+    def _episode_stats(self, overall: dict[str, Stats]) -> Iterator[Batch]:
+        # LeRobot demands a picture's shape of the statistics of anything with "image" in its name.
+        columns = {name: stats for name, stats in self.stats.items() if "image" not in name}
+        for batch, episodes in enumerate(self.batches):
+            lengths = self._lengths(episodes)
+            stats = {name: column.by_episode(batch, lengths, overall[name]) for name, column in columns.items()}
+            yield episodes, stats | self._pictures(episodes)
 
     def _path(self, template: str, **fields: int | str) -> Path:
         path = self.root / template.format(**fields)
@@ -120,108 +169,5 @@ class Writer(ABC):
         """Writes an episode's rows and pictures, and returns what the index must say about their place."""
 
     @abstractmethod
-    def _index(self, batches: Iterator[tuple[list[dict[str, Any]], dict[str, Stats]]]) -> dict[str, int]:
+    def _index(self, batches: Iterator[Batch]) -> dict[str, int]:
         """Writes the lists of episodes and tasks, and returns this format's own entries of info.json."""
-
-
-class WriterV21(Writer):
-    version = "v2.1"
-
-    def _store(self, index: int, table: pa.Table, videos: Mapping[str, Excerpt]) -> dict[str, Any]:
-        place = {"episode_chunk": index // CHUNK_SIZE, "episode_index": index}
-        pq.write_table(table, self._path(self.format.data_path, **place), use_dictionary=False)
-        for key, excerpt in videos.items():
-            path = self._path(self.format.video_path, video_key=key, **place)
-            if excerpt.whole:
-                link(excerpt.path, path)
-            else:
-                splicer = Splicer(path, self.fps)
-                splicer.append(excerpt)
-                splicer.close()
-        return {}
-
-    def _index(self, batches: Iterator[tuple[list[dict[str, Any]], dict[str, Stats]]]) -> dict[str, int]:
-        write_lines(self.root / "meta/tasks.jsonl", ({"task_index": i, "task": text} for text, i in self.tasks.items()))
-        write_lines(self.root / "meta/episodes.jsonl", self.episodes)
-        lines = (
-            {
-                "episode_index": episode["episode_index"],
-                "stats": {key: {name: rows[row] for name, rows in part.items()} for key, part in stats.items()},
-            }
-            for episodes, stats in batches
-            for row, episode in enumerate(episodes)
-        )
-        write_lines(self.root / "meta/episodes_stats.jsonl", lines)
-        count = len(self.episodes)
-        return {"total_videos": count * len(self.image_stats), "total_chunks": -(-count // CHUNK_SIZE)}
-
-
-class WriterV30(Writer):
-    version = "v3.0"
-
-    def __init__(self, root: Path, fps: int, features: Features, robot_type: str | None) -> None:
-        super().__init__(root, fps, features, robot_type)
-        self.file_numbers = dict.fromkeys(["data", *self.image_stats], -1)
-        self.data: pq.ParquetWriter | None = None
-        self.data_bytes = 0
-        self.splicers: dict[str, Splicer] = {}
-
-    def _place(self, key: str) -> dict[str, int]:
-        chunk, file = divmod(self.file_numbers[key], CHUNK_SIZE)
-        return {"chunk_index": chunk, "file_index": file}
-
-    def _store(self, index: int, table: pa.Table, videos: Mapping[str, Excerpt]) -> dict[str, Any]:
-        if self.data is None or self.data_bytes > DATA_FILE_MB * 1e6:
-            if self.data:
-                self.data.close()
-            self.file_numbers["data"] += 1
-            path = self._path(self.format.data_path, **self._place("data"))
-            self.data, self.data_bytes = pq.ParquetWriter(path, table.schema, use_dictionary=False), 0
-        self.data.write_table(table)
-        self.data_bytes += table.nbytes
-        places: dict[str, Any] = {f"data/{name}": number for name, number in self._place("data").items()}
-        places |= {"dataset_from_index": self.rows, "dataset_to_index": self.rows + len(table)}
-        for key, excerpt in videos.items():
-            splicer = self.splicers.get(key)
-            if (
-                not splicer
-                or splicer.bytes > VIDEO_FILE_MB * 1e6
-                or splicer.frames + len(table) > MAX_VIDEO_FILE_S * self.fps
-            ):
-                if splicer:
-                    splicer.close()
-                self.file_numbers[key] += 1
-                path = self._path(self.format.video_path, video_key=key, **self._place(key))
-                splicer = self.splicers[key] = Splicer(path, self.fps)
-            # From frame counts: summed durations would drift past the loaders' tolerance.
-            times = {
-                "from_timestamp": splicer.frames / self.fps,
-                "to_timestamp": (splicer.frames + len(table)) / self.fps,
-            }
-            splicer.append(excerpt)
-            places |= {f"videos/{key}/{name}": value for name, value in (self._place(key) | times).items()}
-        return places | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
-
-    def _index(self, batches: Iterator[tuple[list[dict[str, Any]], dict[str, Stats]]]) -> dict[str, int]:
-        for file in (self.data, *self.splicers.values()):
-            assert file
-            file.close()
-        pq.write_table(tasks_table(list(self.tasks)), self.root / "meta/tasks.parquet")
-        index = None
-        for episodes, stats in batches:
-            table = pa.Table.from_pylist(episodes)
-            for key, part in stats.items():
-                for name, rows in part.items():
-                    table = table.append_column(f"stats/{key}/{name}", pa.array(rows.tolist()))
-            index = index or pq.ParquetWriter(self._path("meta/episodes/chunk-000/file-000.parquet"), table.schema)
-            index.write_table(table)
-        assert index
-        index.close()
-        return {"data_files_size_in_mb": DATA_FILE_MB, "video_files_size_in_mb": VIDEO_FILE_MB}
-
-
-WRITERS: dict[str, type[Writer]] = {"v2.1": WriterV21, "v3.0": WriterV30}
-
-
-def _stacked(parts: list[Stats]) -> Stats:
-    return {name: np.array([part[name] for part in parts]) for name in parts[0]}

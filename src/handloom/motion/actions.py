@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from scipy.ndimage import gaussian_filter1d, minimum_filter1d
 
 from handloom.episode import runs
-from handloom.geometry.hand import LEFT, RIGHT
+from handloom.geometry.arms import LEFT, RIGHT
 from handloom.motion.result import Motion
 
 Positions = Float[np.ndarray, "time 3"]

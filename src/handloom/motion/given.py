@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float
 
 from handloom.episode import runs
 from handloom.errors import BadInput
-from handloom.geometry.hand import KNUCKLES, LEFT, RELAXED_RAD, RIGHT
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import KNUCKLES, RELAXED_RAD
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import invert, nearest_rotation, pose, transform
 from handloom.motion.lift import in_wrist_frame, measure_skeleton, palm_rotation

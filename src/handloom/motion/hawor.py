@@ -13,7 +13,8 @@ import numpy as np
 
 from handloom.episode import Clip, runs
 from handloom.errors import HandloomError
-from handloom.geometry.hand import LEFT, MIRROR, RIGHT
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import MIRROR
 from handloom.judges.loading import best_device
 from handloom.motion.given import fit_joints
 from handloom.motion.observe import working_size

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import logit
 
-from handloom.geometry.hand import AVERAGE, LEFT, RIGHT, palm
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import AVERAGE, palm
 from handloom.geometry.lens import Lens
 from handloom.motion.follow import HAND_ROW
 from handloom.motion.lift import lift

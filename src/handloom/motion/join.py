@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.ndimage import distance_transform_cdt
 
-from handloom.geometry.hand import LEFT, RIGHT
+from handloom.geometry.arms import LEFT, RIGHT
 from handloom.geometry.poses import blend, invert
 from handloom.motion.result import Motion
 

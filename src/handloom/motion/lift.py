@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from handloom.geometry.hand import ANGLES, AVERAGE, KNUCKLES, MIRROR, PARENTS, RIGHT, Skeleton
+from handloom.geometry.arms import RIGHT
+from handloom.geometry.hand import ANGLES, AVERAGE, KNUCKLES, MIRROR, PARENTS, Skeleton
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import nearest_rotation
 

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from handloom.files import atomic
-from handloom.geometry.hand import ANGLES, LEFT, RIGHT, Skeleton, vitra_angles
+from handloom.geometry.arms import LEFT, RIGHT
+from handloom.geometry.hand import ANGLES, Skeleton, vitra_angles
 from handloom.geometry.lens import Lens
 from handloom.geometry.poses import blend, identity, transform
 

@@ -32,10 +32,15 @@ class Workers:
         return self.pool.submit(function, *arguments).result()
 
 
+def core_count() -> int:
+    """Those that this process may use, also in a container."""
+    return int(loky.cpu_count())
+
+
 @contextmanager
 def start_workers(wanted: int | None, jobs: int | None) -> Iterator[Workers]:
     """A single worker is a thread, which spares a short job the start of a process."""
-    count = wanted or loky.cpu_count()
+    count = wanted or core_count()
     count = min(count, jobs or count)
     # Unlike the standard pool, loky's needs neither `fork` nor a main guard in the user's script.
     setup = {"env": WORKER_ENVIRONMENT, "initializer": _end_with, "initargs": (os.getpid(),)}

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from handloom.episode import HEAD, Clip, Episode, Rejection, runs
-from handloom.geometry.hand import AVERAGE, LEFT, MIRROR, RELAXED_RAD, RIGHT, SIDES, opening, vitra_angles
+from handloom.episode import HEAD, Clip, Episode, Rejection, nearest_valid, runs
+from handloom.geometry.arms import LEFT, RIGHT, SIDES
+from handloom.geometry.hand import AVERAGE, MIRROR, RELAXED_RAD, opening, vitra_angles
 from handloom.geometry.poses import from_xyz_wxyz, invert, pose, to_xyz_wxyz, transform
 from handloom.lerobot import layout
 from handloom.motion.actions import find_actions
@@ -27,14 +28,7 @@ def whole_episode(
     time_s = np.arange(max(1, int(video.duration_s * fps + 0.5))) / fps
     rows = motion.at(time_s)
     clip = Clip(video=video, frames=video.frames_at(time_s), lens=motion.lens, canvas=canvas)
-    joints, lens = rows.joints_camera, clip.pinhole
-    following = np.minimum(np.arange(len(rows)) + 1, len(rows) - 1)
-    linked = rows.valid_camera & rows.valid_camera[following] & ~rows.broken[following]
-    linked[-1] = False
-    # The next pose as this row's camera sees it, so that action minus state holds no head motion.
-    now_from_next = invert(rows.world_from_camera) @ rows.world_from_camera[following]
-    next_wrists = now_from_next[:, None] @ rows.camera_from_wrist[following]
-    gripper = opening(joints)
+    joints = rows.joints_camera
     episode = Episode(
         source=source,
         content_id=content_id,
@@ -42,23 +36,18 @@ def whole_episode(
         start_row=0,
         clips={HEAD: clip},
         columns={
-            layout.STATE: _arms(rows.camera_from_wrist, gripper),
-            layout.ACTION: _arms(next_wrists, gripper[following]),
+            layout.STATE: _arms(rows.camera_from_wrist, opening(joints)),
             layout.VALID_STATE: rows.valid,
-            layout.VALID_ACTION: rows.valid & rows.valid[following] & linked[:, None],
             layout.VALID_CAMERA: rows.valid_camera[:, None],
             layout.CAMERA_POSE: to_xyz_wxyz(rows.world_from_camera),
-            layout.INTRINSICS: np.tile([lens.fx, lens.fy, lens.cx, lens.cy], (len(rows), 1)),
             layout.JOINTS: transform(rows.world_from_camera[:, None], joints).reshape(len(rows), -1),
             layout.FINGER_ANGLES: rows.finger_angles.reshape(len(rows), -1),
             "broken": rows.broken,
         },
         origin={
-            "letterbox": clip.letterbox,
             "bone_lengths_m": motion.skeleton.bone_lengths_m.tolist(),
             "fov_deg": motion.lens.fov_deg,
             "distortion": motion.lens.distortion,
-            "undistorted": clip.undistorts,
             "focal_source": motion.focal_source,
             "scale_source": motion.scale_source,
             "camera_moves": motion.camera_moves,
@@ -66,6 +55,26 @@ def whole_episode(
     )
     actions = find_actions(rows, fps, cuts).tolist()
     return replace(episode, spans=tuple(episode.span(start, stop, SIDES[side]) for side, start, stop in actions))
+
+
+def derive_columns(episode: Episode) -> Iterator[Episode]:
+    """The action and the stored picture's intrinsics, once rate and size are settled."""
+    columns, count, clip = episode.columns, len(episode), episode.clips[HEAD]
+    following = np.minimum(np.arange(count) + 1, count - 1)
+    valid, camera = columns[layout.VALID_STATE], columns[layout.VALID_CAMERA][:, 0]
+    linked = camera & camera[following] & ~columns.get("broken", np.zeros(count, bool))[following]
+    linked[-1] = False
+    cameras, later = from_xyz_wxyz(columns[layout.CAMERA_POSE]), columns[layout.STATE].reshape(count, 2, -1)[following]
+    wrists = from_xyz_wxyz(later[..., :7].reshape(-1, 7)).reshape(count, 2, 4, 4)
+    lens = clip.pinhole
+    derived = {
+        # The next pose as this row's camera sees it, so that action minus state holds no head motion.
+        layout.ACTION: _arms((invert(cameras) @ cameras[following])[:, None] @ wrists, later[..., 7]),
+        layout.VALID_ACTION: valid & valid[following] & linked[:, None],
+        layout.INTRINSICS: np.tile([lens.fx, lens.fy, lens.cx, lens.cy], (count, 1)),
+    }
+    origin = {**episode.origin, "letterbox": clip.letterbox, "undistorted": clip.undistorts}
+    yield replace(episode, columns={**columns, **derived}, origin=origin)
 
 
 def _arms(camera_from_wrist: np.ndarray, gripper: np.ndarray) -> np.ndarray:
@@ -140,9 +149,8 @@ def stand_alone(episode: Episode) -> Iterator[Episode]:
             to_xyz_wxyz(REST[[side]])[0],
             transform(REST[side], AVERAGE.joints(RELAXED_RAD[None], side)[0]),
         )
-        seen = np.flatnonzero(columns[layout.VALID_STATE][:, side])
-        if len(seen):
-            nearest = seen[np.interp(np.arange(count), seen, np.arange(len(seen))).round().astype(int)]
+        if columns[layout.VALID_STATE][:, side].any():
+            nearest = nearest_valid(columns[layout.VALID_STATE][:, side])
             for values in (state, joints, angles):
                 values[:, side] = values[nearest, side]
         else:

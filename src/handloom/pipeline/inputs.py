@@ -1,8 +1,7 @@
-"""The start of every run: find the inputs and measure their motion."""
+"""The start of a run on videos of hands: measure their motion."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from handloom.motion import track as tracker
 from handloom.motion.given import find_given, read_given
 from handloom.motion.hawor import load_hawor, refit_with_hawor
 from handloom.motion.result import Motion
+from handloom.motion.settings import Tracking
 from handloom.pipeline.executor import Workers, in_order
 from handloom.pipeline.progress import Meter
 from handloom.pipeline.settings import Settings
@@ -25,10 +25,16 @@ Inputs = str | PathLike[str] | Iterable[str | PathLike[str]]
 Result = TypeVar("Result")
 
 
-def find_sources(inputs: Inputs, settings: Settings) -> list[Source]:
-    sources = find_videos([Path(path) for path in ([inputs] if isinstance(inputs, str | PathLike) else inputs)])
-    if not sources:
+def paths_of(inputs: Inputs) -> list[Path]:
+    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | PathLike) else inputs)]
+    if not paths:
         raise HandloomError("No inputs were given. Name at least one video or folder.")
+    return paths
+
+
+def find_sources(inputs: Inputs, settings: Settings) -> list[Source]:
+    """Plain videos."""
+    sources = find_videos(paths_of(inputs))
     settings.check_patterns(sources)
     return sources
 
@@ -37,6 +43,8 @@ def count_jobs(sources: Sequence[Source]) -> int | None:
     """How many workers a lone video can keep busy."""
     if len(sources) > 1:
         return None
+    if sources[0].load:
+        return 1
     try:
         return tracker.chunk_count(probe(sources[0].path))
     except BadInput:
@@ -49,18 +57,7 @@ def refusal(source: Source, error: BadInput) -> Rejection:
 
 def path_id(source: Source) -> str:
     """Recognises a file's place without showing it."""
-    return digest(source.path.resolve())
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrackedInput:
-    source: Source
-    content_id: str
-    motion_file: Path
-    duration_s: float
-    shows_hands: bool
-    fps: float
-    size: tuple[int, int]
+    return digest(source.path.resolve(), *[source.part] * bool(source.part))
 
 
 @dataclass(frozen=True)
@@ -95,34 +92,13 @@ class Measurer:
         motion = tracker.track(video, settings, work, given, counted)
         return refit_with_hawor(hawor, video, motion) if hawor else motion
 
-    def track_into(
-        self, workspace: Workspace, sources: list[Source]
-    ) -> tuple[dict[str, TrackedInput], dict[Source, Rejection]]:
-        """The usable inputs by content id, and why the others are not."""
-        tracked: dict[str, TrackedInput] = {}
-        refused = {}
-        for source, result in zip(sources, self.each(sources, partial(self._cached, workspace)), strict=True):
-            if isinstance(result, Rejection):
-                refused[source] = result
-            elif (first := tracked.setdefault(result.content_id, result)) is not result:
-                refused[source] = refusal(source, BadInput("duplicate", f"is a copy of {first.source.name}."))
-        return tracked, refused
-
-    def _cached(self, workspace: Workspace, source: Source) -> TrackedInput:
-        video, settings = probe(source.path), self.settings.for_input(source)
-        content_id = workspace.content_id(source.path)
+    def cached(self, workspace: Workspace, source: Source, video: Video) -> Path:
+        """The file that holds its motion."""
+        settings = self.settings.for_input(source)
         files = [settings.calibration, settings.motion and find_given(settings.motion, source.stem)]
-        values = settings.model_dump(exclude={"calibration", "motion", "nets", "cuts", "task"})
+        values = settings.model_dump(include=Tracking.model_fields.keys() - {"calibration", "motion", "nets", "cuts"})
         key = digest(tracker.VERSION, values, [path and workspace.content_id(path) for path in files])
-        path = workspace.of_input(content_id) / f"motion-{key}.npz"
+        path = workspace.of_input(workspace.content_id(source.path)) / f"motion-{key}.npz"
         if not path.exists():
             self.motion(source, video, path.parent).save(path)
-        return TrackedInput(
-            source=source,
-            content_id=content_id,
-            motion_file=path,
-            duration_s=video.duration_s,
-            shows_hands=bool(Motion.load(path).valid.any()),
-            fps=video.fps,
-            size=(video.width, video.height),
-        )
+        return path

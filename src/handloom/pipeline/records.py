@@ -14,9 +14,10 @@ from handloom.files import write_json
 from handloom.motion.weights import WHEEL
 from handloom.pipeline.workspace import RUN_FILE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks some columns, which read as empty
 Row = dict[str, Any]
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
+_BY_ARM = pa.list_(_REAL)
 _INPUT = {"source": _TEXT, "content_id": _TEXT, "path_id": _TEXT}
 _TIMES = {"start_s": _REAL, "end_s": _REAL}
 SCHEMAS = {
@@ -24,20 +25,30 @@ SCHEMAS = {
         {"episode_index": _WHOLE, "episode_id": _TEXT, **_INPUT, **_TIMES, "length": _WHOLE, "span_id": _TEXT}
         | {"letterbox": pa.list_(_WHOLE), "bone_lengths_m": pa.list_(_REAL), "fov_deg": _REAL, "distortion": _REAL}
         | {"undistorted": pa.bool_(), "focal_source": _TEXT, "scale_source": _TEXT, "camera_moves": pa.bool_()}
+        | {"clock_offset_s": _BY_ARM, "drift_m_s": _BY_ARM, "reach_error_m": _BY_ARM, "joint_speed_rad_s": _BY_ARM}
+        | {"vitra": _TEXT}
     ),
     "spans": pa.schema(
         {"episode_index": _WHOLE, "span_id": _TEXT, "hand": _TEXT, "start_frame": _WHOLE, "end_frame": _WHOLE}
         | {"caption": _TEXT, "rephrasings": pa.list_(_TEXT), "author": _TEXT}
+        | dict.fromkeys(("short", "detailed", "scene", "lighting", "segment_type"), _TEXT)
+        | {"visual_clear": pa.bool_()}
     ),
     "rejections": pa.schema(
         {**_INPUT, "rule": _TEXT, "finding": _TEXT, **_TIMES, "hand": _TEXT, "measured": _REAL, "limit": _REAL}
+        | {"masked": pa.bool_()}
     ),
 }
-REFERENCE_FRAME = {
+HAND_FRAME = {
     "axes": "x right, y down, z forward; metres; quaternions wxyz",
     "observation.state": "each wrist in that row's camera",
     "action": "each wrist one row later, in that row's camera",
     "world": "the episode's first camera",
+}
+ROBOT_FRAME = {
+    "axes": "the source's own; metres and radians; quaternions wxyz",
+    "observation.state": "each arm's tool, or else its joints",
+    "action": "the source's command, else the next state",
 }
 
 
@@ -68,9 +79,9 @@ class Records:
     def write(self, root: Path, settings: dict[str, Any]) -> None:
         run = {
             "format_version": FORMAT_VERSION,
-            "recipe": "hands",
+            "recipe": settings["recipe"],
             "settings": settings,
-            "reference_frame": REFERENCE_FRAME,
+            "reference_frame": ROBOT_FRAME if settings["recipe"] in ("robot", "umi") else HAND_FRAME,
             "versions": {name: version(name) for name in ("handloom", "av", "ai-edge-litert", "numpy")},
             "models": {"hand_nets": WHEEL, "captions": sorted({span["author"] for span in self.spans})},
         }

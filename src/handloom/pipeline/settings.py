@@ -2,28 +2,47 @@
 
 import tomllib
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, StringConstraints, ValidationError, field_validator
+from pydantic import BaseModel, Field, StringConstraints, ValidationError, field_validator
 
 from handloom.errors import HandloomError
 from handloom.judges.loading import public_name
 from handloom.language.settings import Captioning
 from handloom.motion.settings import Tracking
+from handloom.quality.limits import Limits
+from handloom.sources.mapping import Arm, ArmMapping, Model, Values
 from handloom.sources.videos import Source
 
-PATHS = [name for name, field in Tracking.model_fields.items() if field.annotation == Path | None]
+Recipe = Literal["hands", "robot", "umi"]
 
 
 class InputSettings(Tracking):
     """What may differ from one input to the next."""
 
     task: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    mapping: Path | None = None
+    urdf: Path | None = None
+    tool: str | None = None
+    source_fps: float | None = Field(None, gt=0, le=1000)
+    pose_delay_s: float = Field(0, ge=-2, le=2)  # by how much the poses lag the pictures
+
+    @property
+    def arms(self) -> ArmMapping:
+        return _read_mapping(self.mapping, self.mapping.stat().st_mtime_ns) if self.mapping else ArmMapping()
+
+    @property
+    def model(self) -> Model | None:
+        return Model(file=self.urdf, tool=self.tool) if self.urdf else None
 
 
 class Settings(InputSettings, Captioning):
+    recipe: Recipe | None = None
+    limits: dict[str, float] = Field(default_factory=dict)
+    videos: Path | None = None  # for annotations that come without them
     format: Literal["v2.1", "v3.0"] = "v2.1"
     fps: int | None = Field(None, ge=1, le=240)
     size: int | tuple[int, int] | None = None  # the short side, or width and height
@@ -47,22 +66,17 @@ class Settings(InputSettings, Captioning):
     def gather(cls, config: Path | str | None, flags: dict[str, Any]) -> Self:
         from_file = _read_toml(Path(config).expanduser()) if config else {}
         flags = {name: value for name, value in flags.items() if value is not None}
+        if isinstance(from_file.get("limits"), dict) and "limits" in flags:
+            flags["limits"] = from_file["limits"] | flags["limits"]
         try:
             settings = cls.model_validate(from_file | flags)
         except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(map(str, problem["loc"]))
-            place = place if problem["loc"][0] in flags else f"{config}: {place}"
-            if problem["type"] != "extra_forbidden":
-                finding = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-                raise HandloomError(f"{place} is {problem['input']!r}, but {finding}.") from None
-            known = list((InputSettings if len(problem["loc"]) > 1 else cls).model_fields)
-            close = get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
-            remedy = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
-            raise HandloomError(f"{place} is not a setting. {remedy}") from None
+            first, *deeper = error.errors()[0]["loc"]
+            raise _explained(error, None if first in flags else config, InputSettings if deeper else cls) from None
+        Limits.given(settings.limits)
         for part in (settings, *settings.inputs.values()):
             for name in PATHS:
-                if (path := getattr(part, name)) and not path.exists():
+                if (path := getattr(part, name, None)) and not path.exists():
                     raise HandloomError(f"{name}: {path} does not exist. Check the path.")
         return settings
 
@@ -94,6 +108,39 @@ class Settings(InputSettings, Captioning):
             for key, part in self.inputs.items()
         }
         return cleaned(self.model_dump(mode="json", exclude={"workers", "vlm_key_env"})) | {"inputs": inputs}
+
+
+PATHS = [name for name, field in Settings.model_fields.items() if field.annotation == Path | None]
+
+
+def _explained(error: ValidationError, file: Path | str | None, table: type[BaseModel]) -> HandloomError:
+    """`table` is the one in which an unknown key would lie."""
+    problem = error.errors()[0]
+    place = f"{file}: " * bool(file) + ".".join(map(str, problem["loc"]))
+    if problem["type"] != "extra_forbidden":
+        finding = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        given = "" if isinstance(problem["input"], dict) else f" is {problem['input']!r}, but"
+        return HandloomError(f"{place}{given or ':'} {finding}.")
+    known = list(table.model_fields)
+    close = get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
+    remedy = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
+    return HandloomError(f"{place} is not a setting. {remedy}")
+
+
+@cache
+def _read_mapping(path: Path, _version: int) -> ArmMapping:
+    values = _read_toml(path)
+    for arm in values.values():
+        if isinstance(model := isinstance(arm, dict) and arm.get("model"), dict) and isinstance(model.get("file"), str):
+            model["file"] = path.parent / Path(model["file"]).expanduser()
+            if not model["file"].is_file():
+                raise HandloomError(f"{path}: the model {model['file']} does not exist. Check the path.")
+    try:
+        return ArmMapping.model_validate(values)
+    except ValidationError as error:
+        place = error.errors()[0]["loc"]
+        table = (ArmMapping, Arm, Model if "model" in place else Values)[min(len(place), 3) - 1]
+        raise _explained(error, path, table) from None
 
 
 def _matches(source: Source, pattern: str) -> bool:

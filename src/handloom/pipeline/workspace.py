@@ -30,12 +30,13 @@ class Workspace:
         return self.folder / "inputs" / content_id
 
     def content_id(self, path: Path) -> str:
-        """A hash of the file's bytes, which are only read again when its size or times change."""
-        stat = path.stat()
-        note = self.folder / "hashes" / f"{digest(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)}.json"
+        """A hash of a file's or folder's bytes, which are only read again when their sizes or times change."""
+        paths = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+        stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, paths)]
+        note = self.folder / "hashes" / f"{digest(path, *(number for stat in stats for number in stat))}.json"
         if not note.exists():
-            with path.open("rb") as file:
-                write_json(note, hashlib.file_digest(file, "sha256").hexdigest()[:20])
+            hashes = [_hash(each) for each in paths]
+            write_json(note, digest(hashes) if path.is_dir() else hashes[0])
         return str(json.loads(note.read_bytes()))
 
     @contextmanager
@@ -84,6 +85,32 @@ def open_workspace(out: Path, inputs: Sequence[Path]) -> Iterator[Workspace]:
     with lock:
         workspace.settle()
         yield workspace
+
+
+@contextmanager
+def new_folder(out: Path, inputs: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
+    """Yields a path that becomes `out` if the block succeeds, and a scratch folder. Nothing is ever replaced."""
+    target = out.expanduser().resolve()
+    if inside := next((path for path in inputs if target.is_relative_to(path.resolve())), None):
+        raise HandloomError(f"{out}: is or lies within the input {inside}, which is never changed. Choose another -o.")
+    if target.exists() and not _is_empty_folder(target):
+        raise HandloomError(f"{out}: exists. Choose another -o, or remove it first.")
+    with open_workspace(out, inputs) as workspace:
+        try:
+            with workspace.staging() as staging:
+                (staging / "scratch").mkdir(parents=True)
+                yield staging / "new", staging / "scratch"
+                if target.exists() and not _is_empty_folder(target):
+                    raise HandloomError(f"{out}: was written by something else meanwhile. Choose another -o.")
+                workspace.publish(staging / "new", keep_old=False)
+        finally:
+            if {path.name for path in workspace.folder.iterdir()} <= {"lock", OWN_FOLDER_MARK}:
+                shutil.rmtree(workspace.folder, ignore_errors=True)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
 
 
 def _is_empty_folder(path: Path) -> bool:

@@ -3,9 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from handloom.sources.logs import Log
 
 SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts"),
@@ -17,21 +21,38 @@ OWN_FOLDER_MARK = ".handloom"
 
 @dataclass(frozen=True)
 class Source:
+    """One input: a video, or one episode of a log."""
+
     path: Path
     name: str  # relative to the inputs' common folder, so that a shared dataset shows no home directory
     stem: str  # names files about this video; unique among the inputs
+    part: str = ""  # which episode, where `path` holds many
+    recipe: str = "hands"  # the one that suits its kind
+    files: tuple[Path, ...] = field(default=(), compare=False)  # all that it is read from
+    load: Callable[[], "Log"] | None = field(default=None, compare=False)
+
+
+def absolute(inputs: Sequence[Path]) -> list[Path]:
+    inputs = [Path(os.path.abspath(path.expanduser())) for path in inputs]  # noqa: PTH100 (links keep their names)
+    # A shell's `*` hands over the clutter too.
+    return [path for path in inputs if not _is_clutter(path)] or inputs
+
+
+def common_folder(inputs: Sequence[Path]) -> Path | None:
+    folders = [path if path.is_dir() else path.parent for path in inputs if path.exists()]
+    return Path(os.path.commonpath(folders)) if len({folder.anchor for folder in folders}) == 1 else None
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
 def find_videos(inputs: Sequence[Path]) -> list[Source]:
     """A named path is kept even if it is missing or no video, so that it gets a rejection of its own."""
-    inputs = [Path(os.path.abspath(path.expanduser())) for path in inputs]  # noqa: PTH100 (links keep their names)
-    # A shell's `*` hands over the clutter too.
-    inputs = [path for path in inputs if not _is_clutter(path)] or inputs
-    paths = dict.fromkeys(found for path in inputs for found in (list(_walk(path, set())) or [path]))
-    folders = [path if path.is_dir() else path.parent for path in inputs if path.exists()]
-    on_one_drive = len({folder.anchor for folder in folders}) == 1
-    common = Path(os.path.commonpath(folders)) if on_one_drive else None
-    names = {path: _name(path, common) for path in paths}
+    inputs = absolute(inputs)
+    paths = dict.fromkeys(found for path in inputs for found in (list(walk(path, is_video)) or [path]))
+    common = common_folder(inputs)
+    names = {path: relative_name(path, common) for path in paths}
     stems = Counter(path.stem.casefold() for path in paths)
     return [
         Source(path, name, path.stem if stems[path.stem.casefold()] == 1 else name.replace("/", "__"))
@@ -39,7 +60,7 @@ def find_videos(inputs: Sequence[Path]) -> list[Source]:
     ]
 
 
-def _name(path: Path, common: Path | None) -> str:
+def relative_name(path: Path, common: Path | None) -> str:
     # Folders that share little more than the root would spell out the way to the user's home.
     if common is None or common not in path.parents or (common in Path.home().parents and Path.home() in path.parents):
         name = "/".join(path.parts[-2:]) if path.is_file() and path.parent != Path.home() else path.name
@@ -52,18 +73,18 @@ def _is_clutter(path: Path) -> bool:
     return path.name.startswith("._") or path.suffix.lower() in CLUTTER
 
 
-def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+def walk(folder: Path, wanted: Callable[[Path], object], above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The wanted files and folders at any depth. A wanted folder is not entered."""
     if not folder.is_dir() or not os.access(folder, os.R_OK) or folder.resolve() in above:
         return
-    for path in sorted(folder.iterdir(), key=_natural):
+    for path in sorted(folder.iterdir(), key=natural):
         if path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN"):
             continue
-        if not path.is_dir():
-            yield from [path] * (path.suffix.lower() in SUFFIXES)
-        elif not ((path / OWN_FOLDER_MARK).exists() or (path / "meta/handloom").exists()):  # our own output
-            yield from _walk(path, above | {folder.resolve()})
+        if path.is_dir() and ((path / OWN_FOLDER_MARK).exists() or (path / "meta/handloom").exists()):
+            continue  # our own output
+        yield from [path] if wanted(path) else walk(path, wanted, above | {folder.resolve()})
 
 
-def _natural(path: Path) -> list[str]:
+def natural(path: Path) -> list[str]:
     """take2 comes before take10."""
     return [re.sub(r"\d+", lambda number: number[0].zfill(20), path.name.casefold()), path.name]

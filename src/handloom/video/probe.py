@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ class Video:
     tick_s: Fraction
     duration_s: float
     turns: tuple[str, ...]  # the filters that stand the stored picture upright
+    transfer: int  # FFmpeg's number for the curve from light to values
     tags: dict[str, str]
 
     def __len__(self) -> int:
@@ -76,10 +78,15 @@ def probe(path: Path) -> Video:
         raise BadInput("no_video", "is a folder with no videos in it. Check the path.")
     if not path.is_file():
         raise BadInput("missing", "does not exist. Check the path.")
-    if path.stat().st_size == 0:
+    if (stat := path.stat()).st_size == 0:
         raise BadInput("empty", f"is empty (0 bytes). {COPY_AGAIN}")
+    return _probe(path, stat.st_size, stat.st_mtime_ns, stat.st_ino)
+
+
+@lru_cache(32)  # one file may hold hundreds of episodes
+def _probe(path: Path, *_version: int) -> Video:
     with open_container(path) as container:
-        stream = _main_stream(container)
+        stream = main_stream(container)
         stamps, last_ticks, packets, first = [], 0, 0, None
         for packet in container.demux(stream):
             if first is None:
@@ -113,11 +120,12 @@ def probe(path: Path) -> Video:
             tick_s=tick_s,
             duration_s=duration_s,
             turns=turns,
+            transfer=stream.codec_context.color_trc,
             tags={key: text for key, text in tags.items() if "focal" in key.lower()},  # the rest can hold a location
         )
 
 
-def _main_stream(container: InputContainer) -> VideoStream:
+def main_stream(container: InputContainer) -> VideoStream:
     streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not streams:
         kinds = " and ".join(sorted({stream.type for stream in container.streams} - {"video"})) or "nothing"

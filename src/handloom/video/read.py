@@ -47,8 +47,17 @@ def read(
     canvas: tuple[int, int] | None = None,
 ) -> Iterator[Picture]:
     """Yields `frames` (default: all), which may repeat, scaled to `size` and centred on a black `canvas`."""
-    wanted = video.pts if frames is None else video.pts[frames]
     to_rgb, convert, picture, shown = Chain(TO_RGB), None, None, None
+    for frame in stored_frames(video, frames):
+        if picture is None or frame is not shown:
+            convert = convert or Chain(_filters(video, frame, size or (video.width, video.height), canvas))
+            picture, shown = Picture(convert(frame), to_rgb), frame
+        yield picture
+
+
+def stored_frames(video: Video, frames: Int[np.ndarray, " row"] | None = None) -> Iterator[av.VideoFrame]:
+    """As the decoder gives them: not turned, scaled or converted."""
+    wanted, frame = video.pts if frames is None else video.pts[frames], None
     with open_container(video.path) as container:
         stream = container.streams[video.stream_index]
         assert isinstance(stream, VideoStream)
@@ -56,7 +65,7 @@ def read(
         decoded: Iterator[av.VideoFrame] = _decode(container, stream)
         at = int(video.pts[0])
         for pts in wanted.tolist():
-            if picture is None or pts != shown:
+            if frame is None or pts != at:
                 if pts < at or (pts - at) * video.tick_s > SEEK_BEYOND_S:
                     decoded = _seek(container, stream, video, pts)
                 frame = next((frame for frame in decoded if frame.pts is not None and frame.pts >= pts), None)
@@ -65,9 +74,8 @@ def read(
                     raise BadInput("truncated", f"stops decoding at {time_s:.2f} s. {COPY_AGAIN}")
                 if frame.pts > pts:  # the decoder dropped a frame: the next stands in, and is due again
                     decoded = chain([frame], decoded)
-                convert = convert or Chain(_filters(video, stream, frame, size or (video.width, video.height), canvas))
-                picture, at, shown = Picture(convert(frame), to_rgb), pts, pts
-            yield picture
+                at = pts
+            yield frame
 
 
 def _decode(container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
@@ -99,31 +107,30 @@ def _seek(container: InputContainer, stream: VideoStream, video: Video, pts: int
         back_s = 2 * back_s + 0.5
 
 
-def _filters(
-    video: Video, stream: VideoStream, frame: av.VideoFrame, size: tuple[int, int], canvas: tuple[int, int] | None
-) -> list[Filter]:
+def _filters(video: Video, frame: av.VideoFrame, size: tuple[int, int], canvas: tuple[int, int] | None) -> list[Filter]:
     width, height = size[::-1] if "transpose" in video.turns else size
     # Players take untagged high-definition video for BT.709, and the rest for BT.601.
     untagged = "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"
     scale = {"w": str(width), "h": str(height), "flags": "area" if width <= frame.width else "bicubic"}
     scale["in_color_matrix"] = MATRICES.get(frame.colorspace, untagged)
-    transfer = stream.codec_context.color_trc
-    if transfer in (PQ, HLG):
+    if video.transfer in (PQ, HLG):
         filters: list[Filter] = [
             ("scale", scale),
             ("format", {"pix_fmts": "gbrp10le"}),
-            ("lut3d", {"file": str(table_file(transfer))}),
+            ("lut3d", {"file": str(table_file(video.transfer))}),
             ("setparams", {"color_trc": "bt709", "color_primaries": "bt709"}),
             *TO_YUV,
         ]
     else:
         filters = [("scale", scale | TO_BT709), TO_YUV[1]]
-    filters += [(turn, {}) for turn in video.turns]
-    if canvas not in (None, size):
-        assert canvas is not None
-        left, top = corner_on_canvas(size, canvas)
-        filters.append(("pad", {"w": str(canvas[0]), "h": str(canvas[1]), "x": str(left), "y": str(top)}))
-    return filters
+    return [*filters, *((turn, {}) for turn in video.turns), *padding(size, canvas)]
+
+
+def padding(size: tuple[int, int], canvas: tuple[int, int] | None) -> list[Filter]:
+    if canvas is None or canvas == size:
+        return []
+    left, top = corner_on_canvas(size, canvas)
+    return [("pad", {"w": str(canvas[0]), "h": str(canvas[1]), "x": str(left), "y": str(top)})]
 
 
 def corner_on_canvas(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int]:

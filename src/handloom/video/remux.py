@@ -1,51 +1,131 @@
 """Cuts and joins videos by copying their packets, so that every picture stays bit-identical."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
 import av
+import numpy as np
+from av.video.frame import PictureType
+from av.video.stream import VideoStream
+from jaxtyping import Int
 
-from handloom.video.probe import open_container
+from handloom.errors import BadInput
+from handloom.video.packets import packets
+from handloom.video.probe import COPY_AGAIN, open_container
+from handloom.video.write import KEYFRAME_EVERY, PIXEL_FORMAT, create_mp4
+
+FAITHFUL_CRF = 12
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    """`count` frames of a constant-rate file, from frame `start`, which is a keyframe."""
+    """`count` frames of a file, from frame `start`."""
 
     path: Path
     start: int
     count: int
-    whole: bool = False  # nothing else is in the file
+    whole: bool = False  # the file can stand for the excerpt as it is
+
+    @property
+    def copyable(self) -> bool:
+        index = packets(self.path)
+        return bool(index.can_start[self.start] and index.can_stop[self.start + self.count])
+
+    def slice(self, start: int, stop: int) -> "Excerpt":
+        whole = self.whole and (start, stop) == (0, self.count)
+        return replace(self, start=self.start + start, count=stop - start, whole=whole)
+
+    def decode(self, rows: Int[np.ndarray, " row"] | None = None) -> Iterator[av.VideoFrame]:
+        """As stored, which is how LeRobot's loaders see them. `rows` ascend. A damaged frame raises `BadInput`."""
+        index = packets(self.path)
+        keyframes = np.sort(index.frame_of_packet[index.keyframe])
+        frames = self.start + (np.arange(self.count) if rows is None else rows)
+        entries = np.concatenate([[0], keyframes])[np.searchsorted(keyframes, frames, side="right")]
+        with open_container(self.path) as container:
+            stream = container.streams[index.stream_index]
+            assert isinstance(stream, VideoStream)
+            stream.codec_context.thread_count = 1
+            decoded, upcoming = container.decode(stream), 0
+            for frame, entry, pts in zip(frames.tolist(), entries.tolist(), index.pts[frames].tolist(), strict=True):
+                try:
+                    if entry > upcoming:
+                        container.seek(int(index.pts[entry]), stream=stream)
+                        decoded = container.decode(stream)
+                    found = next((each for each in decoded if each.pts is not None and each.pts >= pts), None)
+                except av.FFmpegError:
+                    found = None
+                if found is None or found.pts != pts or found.is_corrupt:
+                    raise BadInput("decoding", f"does not decode at frame {frame - self.start}. {COPY_AGAIN}")
+                upcoming = frame + 1
+                yield found
+
+
+def exact_rate(fps: float) -> Fraction:
+    return Fraction(fps).limit_denominator(10_000)
+
+
+def reencode(excerpt: Excerpt, path: Path, fps: float) -> Excerpt:
+    """For a cut between keyframes. Depth is a measurement, so more than 8 bits are kept without loss."""
+    index, rate = packets(excerpt.path), exact_rate(fps)
+    deep = av.VideoFormat(index.pixel_format).components[0].bits > 8
+    options = {"x265-params": "lossless=1:log-level=none:bframes=0"} if deep else {"crf": str(FAITHFUL_CRF), "bf": "0"}
+    with create_mp4(path) as container:
+        options |= {"preset": "veryfast", "g": str(KEYFRAME_EVERY)}
+        stream = container.add_stream("libx265" if deep else "libx264", rate, options)
+        assert isinstance(stream, VideoStream)
+        codec = stream.codec_context
+        codec.width, codec.height = index.size
+        halves = not (codec.width % 2 or codec.height % 2)  # H.264 halves the colours of even sizes only
+        codec.pix_fmt = index.pixel_format if deep else PIXEL_FORMAT if halves else "yuv444p"
+        for row, frame in enumerate(excerpt.decode()):
+            frame = frame.reformat(format=codec.pix_fmt)
+            if row == 0:
+                codec.colorspace, codec.color_range = frame.colorspace, frame.color_range
+            frame.pts, frame.time_base, frame.pict_type = row, 1 / rate, PictureType.NONE
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return Excerpt(path, 0, excerpt.count, whole=True)
 
 
 class Splicer:
-    """Writes excerpts of equally encoded videos end to end."""
+    """Writes copyable excerpts end to end, at a constant rate from time zero."""
 
-    def __init__(self, path: Path, fps: int) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self.container = av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "+faststart"})
-        self.fps, self.frames, self.bytes = fps, 0, 0
+    def __init__(self, path: Path, fps: float) -> None:
+        self.container, self.tick_s = create_mp4(path), 1 / exact_rate(fps)
+        self.frames, self.bytes, self.delay = 0, 0, 0
+        self.coding: tuple[object, ...] | None = None
+        self.source_path, self.open_source = Path(), ExitStack()
+
+    def accepts(self, excerpt: Excerpt) -> bool:
+        index = packets(excerpt.path)
+        return index.coding == self.coding and index.delay <= self.delay
 
     def append(self, excerpt: Excerpt) -> None:
-        with open_container(excerpt.path) as source:
-            stream = source.streams.video[0]
-            assert stream.time_base
-            if not self.container.streams.video:
-                self.container.add_stream_from_template(stream, opaque=True)
-            per_frame = 1 / (self.fps * stream.time_base)
-            source.seek(round(excerpt.start * per_frame), stream=stream)
-            for packet in source.demux(stream):
-                frame = -1 if packet.pts is None else round(packet.pts / per_frame) - excerpt.start
-                if frame >= excerpt.count:
-                    break
-                if frame >= 0:
-                    packet.stream, packet.time_base = self.container.streams.video[0], Fraction(1, self.fps)
-                    packet.pts = packet.dts = self.frames + frame
-                    packet.duration = 1
-                    self.bytes += packet.size
-                    self.container.mux(packet)
-        self.frames += excerpt.count
+        index, stop = packets(excerpt.path), excerpt.start + excerpt.count
+        fresh = excerpt.path != self.source_path
+        if fresh:  # the next excerpt is likely to be in the same file, whose header is slow to read
+            self.open_source.close()
+            self.source_path, self.source = excerpt.path, self.open_source.enter_context(open_container(excerpt.path))
+        stream = self.source.streams[index.stream_index]
+        assert isinstance(stream, VideoStream)
+        if self.coding is None:
+            self.container.add_stream_from_template(stream, opaque=True)
+            self.coding, self.delay = index.coding, index.delay
+        first_pts, target = int(index.pts[excerpt.start]), self.container.streams.video[0]
+        if excerpt.start or not fresh:
+            self.source.seek(first_pts, stream=stream)
+        wanted = (each for each in self.source.demux(stream) if each.size and (each.pts or 0) >= first_pts)
+        shown = self.frames + index.frame_of_packet[excerpt.start : stop] - excerpt.start
+        for pts in shown.tolist():
+            packet = next(wanted)
+            packet.stream, packet.time_base = target, self.tick_s
+            packet.pts, packet.dts, packet.duration = pts, self.frames - self.delay, 1
+            self.frames, self.bytes = self.frames + 1, self.bytes + packet.size
+            self.container.mux_one(packet)
 
     def close(self) -> None:
+        self.open_source.close()
         self.container.close()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.container import OutputContainer
 from av.video.frame import PictureType
 from av.video.stream import VideoStream
 from jaxtyping import UInt8
@@ -14,7 +15,7 @@ from handloom.files import atomic
 from handloom.video.filters import TO_RGB, TO_YUV, Chain
 from handloom.video.read import Picture
 
-CODEC, PIXEL_FORMAT = "h264", "yuv420p"
+PIXEL_FORMAT = "yuv420p"
 KEYFRAME_EVERY = 10
 BT709 = LIMITED_RANGE = 1
 
@@ -29,13 +30,14 @@ class FromRgb:
         return Picture(self.to_yuv(av.VideoFrame.from_ndarray(rgb, "rgb24")), self.to_rgb)
 
 
+def create_mp4(path: Path) -> OutputContainer:
+    return av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "+faststart"})
+
+
 def write(path: Path, pictures: Iterable[Picture], fps: int, *, crf: int = 23) -> None:
     # No B-frames: pictures are stored in the order shown, so the file starts at time zero without an edit list.
     options = {"crf": str(crf), "preset": "superfast", "g": str(KEYFRAME_EVERY), "bf": "0", "sc_threshold": "0"}
-    with (
-        atomic(path) as scratch,
-        av.open(str(scratch.absolute()), "w", "mp4", container_options={"movflags": "+faststart"}) as container,
-    ):
+    with atomic(path) as scratch, create_mp4(scratch) as container:
         stream = container.add_stream("libx264", fps, options)
         assert isinstance(stream, VideoStream)
         codec = stream.codec_context

@@ -1,0 +1,1 @@
+"""Makes one dataset of several, or a better one of one."""

@@ -1,0 +1,87 @@
+"""Brings one input's rows into the new dataset's columns."""
+
+import re
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from handloom.geometry.arms import continuous
+from handloom.lerobot.block import Block
+from handloom.lerobot.language import PERSISTENT, language_column
+from handloom.lerobot.layout import INDEX_FEATURES, Features, is_numeric
+from handloom.lerobot.schema import conform, make_loadable
+from handloom.lerobot.tables import shaped, to_column, whole
+from handloom.pipeline.conversion.parts import Part
+from handloom.pipeline.inspection.merging import SOURCE_TIME, order_of
+from handloom.quality.gauges import Gauge
+from handloom.quality.trajectory import is_wrap
+
+_OF_AN_END = re.compile(r"(next\.)?(done|reward|success|discount)|is_(first|last|terminal)")
+
+
+def renumbered(numbers: np.ndarray, new: Callable[[int], int]) -> np.ndarray:
+    values, places = np.unique(numbers, return_inverse=True)
+    return np.array([new(value) for value in values.tolist()], np.int64)[places].reshape(numbers.shape)
+
+
+def converted(
+    part: Part, block: Block, features: Features, numbered: Mapping[str, Callable[[int], int]], align: bool
+) -> pa.Table:
+    """`numbered` gives the new number for each old one, in the columns that point into a table of texts."""
+    old_keys, columns = {new: old for old, new in part.cameras.items()}, {}
+    for key, wanted in features.items():
+        if wanted["dtype"] == "video" or key in INDEX_FEATURES:
+            continue
+        name = "timestamp" if key == SOURCE_TIME and key not in block.table.column_names else old_keys.get(key, key)
+        stored, column = part.scan.features[name], whole(block.table[name])
+        if not is_numeric(stored):
+            same = stored["dtype"] == wanted["dtype"]
+            columns[key] = column if same else make_loadable(key, column, stored, wanted)
+            continue
+        if name in numbered:
+            column = to_column(renumbered(block.numbers(name), numbered[name]), stored)
+        gauges = [gauge for gauge in part.scan.trajectories.gauges if gauge.channel.column == name]
+        if align and stored["dtype"].startswith("float") and gauges:
+            column = to_column(_aligned(block, name, gauges), stored)
+        if len(stored["shape"]) == 1 and (order := order_of(wanted, stored)) and order != sorted(order):
+            places = (np.arange(len(column))[:, None] * len(order) + order).ravel()
+            column = shaped(column.flatten().take(places), stored["shape"])
+        columns[key] = conform(key, column, wanted)
+    off_clock = block.by_row([entry.index in block.off_clock for entry in block.entries])
+    time_s = np.where(off_clock, block.frame / part.reader.fps, block.numbers("timestamp")[:, 0])
+    return pa.table(columns | {"timestamp": to_column(time_s, features["timestamp"])})
+
+
+def _aligned(block: Block, name: str, gauges: list[Gauge]) -> np.ndarray:
+    """The same rotations, written without sign flips and wraps within an episode."""
+    values = block.numbers(name).copy()
+    for position in range(len(block.entries)):
+        for gauge in gauges:
+            own, kind = values[block.rows(position), gauge.channel.values], gauge.channel.kind
+            if kind == "quaternion":
+                own[:] = continuous(own)
+            elif kind in ("angles", "joint", "unknown") and gauge.channel.format != "axis_angle":
+                own -= _wraps_so_far(own * gauge.unit) * 2 * np.pi / gauge.unit
+    return values
+
+
+def _wraps_so_far(angles_rad: np.ndarray) -> np.ndarray:
+    steps_rad = np.diff(angles_rad, axis=0, prepend=angles_rad[:1])
+    return np.where(is_wrap(np.abs(steps_rad)), np.sign(steps_rad), 0).cumsum(0)
+
+
+def trimmed(table: pa.Table, start: int, stop: int, fps: float, features: Features) -> pa.Table:
+    """Rows `start` to `stop` of an episode, which then begin at time zero and still carry its outcome."""
+    rows, columns = np.arange(start, stop), {}
+    for name in table.column_names:
+        ends = [0, *rows[1:-1], len(table) - 1][-len(rows) :]
+        columns[name] = table[name].take(ends) if _OF_AN_END.fullmatch(name) else table[name][start:stop]
+    columns["timestamp"] = to_column((rows - start) / fps, features["timestamp"])
+    if features.get(PERSISTENT, {}).get("dtype") == "language":
+        shifted = [
+            [each | {"timestamp": max(each["timestamp"] - start / fps, 0)} for each in row or []]
+            for row in columns[PERSISTENT].to_pylist()
+        ]
+        columns[PERSISTENT] = language_column(PERSISTENT, shifted)
+    return pa.table(columns)

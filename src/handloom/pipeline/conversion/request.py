@@ -1,0 +1,107 @@
+"""What a user asks of `convert`, checked against the datasets."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from handloom.errors import HandloomError
+from handloom.lerobot.findings import ranges
+from handloom.lerobot.layout import VIDEO_PREFIX, short_name
+
+Numbers = int | str | Iterable[int | str] | None
+Names = str | Iterable[str] | None
+Renames = str | Mapping[str, str] | Iterable[str] | None
+FORMATS = ("v2.1", "v3.0", "vitra")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    format: str | None = None
+    episodes: Numbers = None
+    drop_episodes: Numbers = None
+    drop_camera: Names = None
+    drop_column: Names = None
+    rename_camera: Renames = None
+    rename_task: Renames = None
+    task: str | None = None  # for the rows that have none
+    tasks_from: str | None = None  # "rows" or "episodes", where the two disagree
+    trim_idle: bool = False
+    align_rotations: bool = False
+    keep_binary: bool = False
+    same_units: bool = False
+
+
+def format_name(text: str) -> str:
+    plain = text.strip().lower()
+    name = {"v3": "v3.0", "v2": "v2.1"}.get(
+        f"v{plain.lstrip('v')}", plain if plain == "vitra" else f"v{plain.lstrip('v')}"
+    )
+    if name not in FORMATS:
+        raise HandloomError(f"--format is {text!r}, but it should be {', '.join(FORMATS[:-1])} or {FORMATS[-1]}.")
+    return name
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def numbers(given: Numbers, known: Collection[int], flag: str) -> set[int]:
+    """From `3`, `"0-4,7"`, `"[0, 1]"` or a list of such."""
+    text = " ".join(map(str, [given] if isinstance(given, int | str) else given or ()))
+    chosen: set[int] = set()
+    for word in re.sub(r"\s*(-|\u2013|\.\.)\s*", "-", re.sub(r"[\[\](),;]", " ", text)).split():
+        found = re.fullmatch(r"(\d{1,12})(?:-(\d{1,12}))?", word)
+        if not found or int(found[1]) > int(found[2] or found[1]):
+            raise HandloomError(f"{flag}: {word!r} is no episode number or range. Write them as in 0-4,7.")
+        first, last = int(found[1]), int(found[2] or found[1])
+        if unknown := [end for end in (first, last) if end not in known]:
+            raise HandloomError(f"{flag}: there is no episode {unknown[0]}. There are {ranges(sorted(known))}.")
+        chosen.update(number for number in ([first] if first == last else known) if first <= number <= last)
+    if not chosen and flag == "--episodes":
+        raise HandloomError("--episodes names no episode. Write them as in 0-4,7.")
+    return chosen
+
+
+def key_of(name: str, known: Collection[str], flag: str) -> str:
+    """A camera or column by its whole key, or by its last part in any letter case."""
+    fitting = [key for key in known if name.strip().casefold() in (key.casefold(), short_name(key).casefold())]
+    if name in known or len(fitting) == 1:
+        return name if name in known else fitting[0]
+    raise HandloomError(f"{flag}: there is no {name!r}. There are: {', '.join(known) or 'none'}.")
+
+
+def _pairs(given: Renames, known: Collection[str], flag: str) -> list[tuple[str, str]]:
+    if isinstance(given, Mapping):
+        return list(given.items())
+    pairs = []
+    for text in listed(given):
+        splits = [(text[: found.start()], text[found.end() :]) for found in re.finditer("=", text)]
+        if not splits:
+            raise HandloomError(f"{flag}: {text!r} has no '='. Write OLD=NEW.")
+        pairs.append(next((pair for pair in splits if pair[0] in known), splits[0]))  # a task may hold a '=' too
+    return pairs
+
+
+def camera_renames(given: Renames, known: Collection[str]) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for old, new in _pairs(given, known, "--rename-camera"):
+        old, new = key_of(old, known, "--rename-camera"), new.strip()
+        if not re.fullmatch(r"\w[\w.-]*", new):
+            raise HandloomError(f"--rename-camera: {new!r} cannot name a camera. Use letters, digits, '_' and '.'.")
+        same = [key for key in known if short_name(key) == new]
+        renames[old] = new if "." in new else same[0] if len(same) == 1 else VIDEO_PREFIX + new
+    return renames
+
+
+def task_renames(given: Renames, known: Collection[str]) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for old, new in _pairs(given, known, "--rename-task"):
+        fitting = [old] if old in known else [text for text in known if text.strip() == old.strip()]
+        if not fitting:
+            close = get_close_matches(old, known, 3, 0)
+            raise HandloomError(f"--rename-task: there is no task {old!r}. The nearest: {', '.join(map(repr, close))}.")
+        if not new.strip():
+            raise HandloomError(f"--rename-task: the new text for {old!r} is empty. Write OLD=NEW.")
+        renames |= dict.fromkeys(fitting, new.strip())
+    return renames

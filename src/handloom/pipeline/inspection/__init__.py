@@ -1,0 +1,1 @@
+"""One pass over a dataset, which both `check` and `convert` make."""

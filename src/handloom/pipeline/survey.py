@@ -1,0 +1,179 @@
+"""A first look at every input, so that the dataset's layout, rate and size can be settled before it is written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from handloom.episode import HEAD, Episode, Rejection
+from handloom.errors import BadInput, HandloomError
+from handloom.files import digest
+from handloom.lerobot.hand_layout import HAND_FEATURES
+from handloom.lerobot.layout import Features, short_name
+from handloom.lerobot.paths import hub_id, locate
+from handloom.motion.result import Motion
+from handloom.pipeline.inputs import Inputs, Measurer, paths_of, refusal
+from handloom.pipeline.settings import InputSettings, Settings
+from handloom.pipeline.workspace import Workspace
+from handloom.quality.limits import Limits
+from handloom.sources.arms import Laid, NeedsMapping, lay_out
+from handloom.sources.find import find_inputs
+from handloom.sources.logs import Log
+from handloom.sources.videos import Source
+from handloom.video.probe import probe
+
+SOURCE_PREFIX = "source."
+HUMAN = "human_hands"
+SAME_RATE = 0.02  # 59.94 counts as 60, so that no step is shorter than the others
+
+
+def gather_sources(inputs: Inputs, settings: Settings) -> tuple[list[Source], Settings]:
+    """With the recipe filled in."""
+    paths = paths_of(inputs)
+    # `videos/take.mp4` looks like a Hub id too, so a plain id counts only where robots' logs are expected.
+    on_hub = [hub_id(path) and (":" in str(path) or settings.recipe in ("robot", "umi")) for path in paths]
+    fetched = {locate(path): path for path, remote in zip(paths, on_hub, strict=True) if remote}
+    local = [path for path, remote in zip(paths, on_hub, strict=True) if not remote]
+
+    def mapping(path: Path) -> Any:
+        return settings.for_input(Source(path, "", "")).arms
+
+    sources = find_inputs([*local, *fetched], settings.recipe, mapping, settings.videos)
+    sources = [
+        replace(source, name=f"{(hub_id(fetched[source.path]) or ('',))[0]}#{source.part}")
+        if source.path in fetched
+        else source
+        for source in sources
+    ]
+    if not sources:
+        raise HandloomError(f"{paths[0]}: holds no episodes. Check the path.")
+    settings.check_patterns(sources)
+    kinds = {source.recipe: source for source in sources if source.recipe}
+    if len(kinds) > 1 and not settings.recipe:
+        described = " and ".join(f"{source.name} is for the recipe {kind}" for kind, source in kinds.items())
+        raise HandloomError(f"{described}. They belong in two datasets, unless --recipe names one for both.")
+    return sources, settings.model_copy(update={"recipe": settings.recipe or next(iter(kinds), "robot")})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surveyed:
+    source: Source
+    content_id: str
+    duration_s: float
+    fps: float
+    sizes: dict[str, tuple[int, int]]  # by camera
+    features: Features
+    robot: str | None
+    usable: bool = True
+    modality: Mapping[str, Any] | None = None
+    motion_file: Path | None = None  # for a video that was tracked
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A log as one episode at its own rate."""
+
+    episode: Episode
+    features: Features
+    log: Log
+    laid: Laid | None
+
+
+def load(source: Source, content_id: str, settings: Settings) -> Loaded:
+    assert source.load
+    log, own = source.load(), settings.for_input(source)
+    laid = (
+        None
+        if settings.recipe == "hands"
+        else lay_out(log, own.arms, own.model, Limits.given(settings.limits).sentinel)
+    )
+    columns, features = (laid.columns, dict(laid.features)) if laid else (dict(log.columns), HAND_FEATURES)
+    for name, values in log.columns.items() if laid else ():
+        if not (laid and laid.modality is not None and name in laid.features):
+            key = SOURCE_PREFIX + name.removeprefix(SOURCE_PREFIX).strip("/").replace("/", ".")
+            columns[key] = values
+            features[key] = {"dtype": values.dtype.name, "shape": [values.shape[1]], "names": log.names.get(name)}
+    cameras, fps = _cameras(log, own), own.source_fps or log.fps
+    episode = Episode(
+        source=source.name,
+        content_id=content_id,
+        fps=max(1, round(fps)),
+        start_row=0,
+        clips={name: log.clips[key] for name, key in cameras.items()},
+        columns=columns,
+        origin={**log.origin, "cameras": cameras} | ({"task": log.task} if log.task else {}),
+    )
+    spans = [replace(span, id=episode.span(span.start, span.stop, span.hand).id) for span in log.spans]
+    episode = replace(episode, spans=tuple(spans))
+    if abs(episode.fps / fps - 1) > SAME_RATE:
+        episode = episode.at_rate(episode.fps, fps)
+    return Loaded(episode, features, log, laid)
+
+
+def _cameras(log: Log, settings: InputSettings) -> dict[str, str]:
+    """The log's name for each."""
+    wanted = {name: key if key in log.clips else short_name(key) for name, key in settings.arms.cameras.items()}
+    if absent := [key for key in wanted.values() if key not in log.clips]:
+        raise BadInput(
+            "mapping", f"has no camera {absent[0]}, which the mapping names. It has: {', '.join(log.clips)}."
+        )
+    cameras = wanted or {name: name for name in log.clips}
+    if odd := [name for name in cameras if not name.replace("_", "").replace("-", "").replace(".", "").isalnum()]:
+        raise BadInput("mapping", f"has a camera named {odd[0]!r}. Give it a plain name in a --mapping.")
+    return cameras
+
+
+@dataclass
+class Surveyor:
+    measurer: Measurer
+    workspace: Workspace
+    example: str | None = None  # a draft of the mapping that some input needs
+    _shared: dict[str, Features] = field(default_factory=dict)
+
+    def survey(self, sources: list[Source]) -> tuple[dict[str, Surveyed], dict[Source, Rejection]]:
+        """The usable inputs by content id, and why the others are not."""
+        self._content_id = cache(self.workspace.content_id)  # many episodes may lie in one file
+        surveyed: dict[str, Surveyed] = {}
+        refused = {}
+        for source, result in zip(sources, self.measurer.each(sources, self._look), strict=True):
+            if isinstance(result, Rejection):
+                refused[source] = result
+            elif (first := surveyed.setdefault(result.content_id, result)) is not result:
+                refused[source] = refusal(source, BadInput("duplicate", f"is a copy of {first.source.name}."))
+        return surveyed, refused
+
+    def _look(self, source: Source) -> Surveyed:
+        if not source.load:
+            return self._track(source)
+        try:
+            loaded = load(source, "", self.measurer.settings)
+        except NeedsMapping as error:
+            self.example = self.example or error.example
+            raise
+        episode = loaded.episode
+        return Surveyed(
+            source=source,
+            content_id=digest([self._content_id(path) for path in source.files], source.part),
+            duration_s=len(episode) / episode.fps,
+            fps=episode.fps,
+            sizes={name: (clip.video.width, clip.video.height) for name, clip in episode.clips.items()},
+            features=self._shared.setdefault(digest(loaded.features), loaded.features),
+            robot=loaded.log.robot if loaded.laid else HUMAN,
+            modality=loaded.laid.modality if loaded.laid else None,
+        )
+
+    def _track(self, source: Source) -> Surveyed:
+        video = probe(source.path)
+        motion_file = self.measurer.cached(self.workspace, source, video)
+        return Surveyed(
+            source=source,
+            content_id=self._content_id(source.path),
+            duration_s=video.duration_s,
+            fps=video.fps,
+            sizes={HEAD: (video.width, video.height)},
+            features=HAND_FEATURES,
+            robot=HUMAN,
+            usable=bool(Motion.load(motion_file).valid.any()),
+            motion_file=motion_file,
+        )

@@ -1,0 +1,1 @@
+"""Measurements of trajectories and pictures, and the limits that judge them."""
