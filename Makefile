@@ -10,6 +10,7 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python .venv --editable ".[formats,sim]" --group dev
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: install

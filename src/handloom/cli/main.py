@@ -1,5 +1,7 @@
 """The `handloom` command. Everything heavy is imported inside the commands, so that `--help` is quick."""
 
+import gc
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -221,6 +223,9 @@ def demo(
 
 
 def main() -> None:
+    # Workers are the unit of parallelism. Idle BLAS threads, and sweeps for garbage among imports, only cost time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)
     try:
         app()
     except HandloomError as error:

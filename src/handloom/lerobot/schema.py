@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from jaxtyping import Bool
 
 from handloom.lerobot.findings import V2, V3, Findings
@@ -30,13 +29,20 @@ def dtype_of(column: pa.Array) -> str:
     return _SPELLINGS.get(name, name)
 
 
+def _lengths(lists: pa.Array) -> np.ndarray:
+    """0 for a missing one. Arrow's own functions take longer to import than a small dataset takes to check."""
+    if lists.null_count:
+        return np.asarray(lists.value_lengths().fill_null(0))
+    return np.full(len(lists), lists.type.list_size) if hasattr(lists.type, "list_size") else np.diff(lists.offsets)
+
+
 def _stored(column: pa.Array) -> tuple[str, tuple[int, ...]]:
     """Type and commonest shape. A side that has no usual length is -1."""
     if pa.types.is_struct(column.type) and {field.name for field in column.type} == {"bytes", "path"}:
         return "image", ()
     shape = []
     while is_list(column.type):
-        lengths = Counter(pc.list_value_length(column).drop_null().to_pylist())
+        lengths = Counter(_lengths(column).tolist())
         side, count = (lengths.most_common(1) or [(0, 0)])[0]
         shape.append(side if side and count > 0.9 * lengths.total() else -1)
         column = column.flatten()
@@ -131,13 +137,10 @@ def with_size(camera: Feature, size: tuple[int, int]) -> Feature:
 
 def misfits(column: pa.Array, feature: Feature) -> Bool[np.ndarray, " row"]:
     """The rows of a numeric column that do not hold the feature's number of values."""
-    ends, present = np.arange(len(column) + 1), np.ones(len(column), bool)
-    if is_list(column.type):
-        present = column.is_valid().to_numpy(zero_copy_only=False)
+    ends = np.arange(len(column) + 1)
     while is_list(column.type):
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        ends, column = np.concatenate([[0], lengths.cumsum()])[ends], column.flatten()
-    return ~present | (np.diff(ends) != math.prod(feature["shape"]))
+        ends, column = np.concatenate([[0], _lengths(column).cumsum()])[ends], column.flatten()
+    return np.diff(ends) != math.prod(feature["shape"])
 
 
 def arrow_type(name: str, feature: Feature) -> pa.DataType | None:
@@ -156,7 +159,8 @@ def conform(name: str, column: pa.Array, feature: Feature) -> pa.Array:
         return column if kind is None else column.cast(kind)
     while is_list(column.type):
         column = column.flatten()
-    return shaped(column.cast(pa.from_numpy_dtype(np.dtype(feature["dtype"]))), feature["shape"])
+    kind = pa.from_numpy_dtype(np.dtype(feature["dtype"]))
+    return shaped(column if column.type == kind else column.cast(kind), feature["shape"])
 
 
 def loadable(name: str, feature: Feature, version: str) -> Feature:
