@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from handloom.pipeline.check import check
     from handloom.pipeline.convert import convert
     from handloom.pipeline.curate import curate
+    from handloom.pipeline.estimate import estimate
     from handloom.pipeline.push import push
     from handloom.pipeline.track import track
 
-__all__ = ["HandloomError", "check", "convert", "curate", "push", "track"]
+__all__ = ["HandloomError", "check", "convert", "curate", "estimate", "push", "track"]
 __version__ = "0.1.0"
 
 

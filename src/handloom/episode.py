@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import av
 import cv2
@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 from handloom.files import digest
 from handloom.geometry.lens import Lens
 from handloom.video.probe import Video
-from handloom.video.read import Picture, corner_on_canvas, read, scaled, stored_frames
+from handloom.video.read import Picture, corner_on_canvas, read, scaled, stored_frames, to_picture
 from handloom.video.stills import Stills
 from handloom.video.write import FromRgb
 
@@ -57,6 +57,17 @@ class Rejection:
     measured: float | None = None
     limit: float | None = None
     masked: bool = False  # the rows and pictures stay, and only their poses are marked invalid
+
+
+class Flaw(NamedTuple):
+    """A stretch that a stage or the source has found bad, before anything is cut. Times are the source's."""
+
+    start_s: float
+    end_s: float
+    rule: str
+    finding: str
+    measured: float | None = None
+    limit: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +128,15 @@ class Clip:
         return (
             self.video.stored(self.frames) if isinstance(self.video, Stills) else stored_frames(self.video, self.frames)
         )
+
+    def converter(self, side_px: int) -> Callable[[Any], np.ndarray]:
+        """From a stored picture to upright RGB, of at most that size."""
+        upright = (self.video.width, self.video.height)
+        size = scaled(upright, min(1.0, side_px / max(upright)))
+        if isinstance(self.video, Stills):
+            return lambda rgb: cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
+        convert = to_picture(self.video, size)
+        return lambda frame: convert(frame).rgb
 
     @cached_property
     def _map(self) -> np.ndarray:
@@ -191,6 +211,10 @@ class Episode:
     def time_s(self, row: int) -> float:
         """In the source."""
         return float(self.origin.get("start_s", 0) + (self.start_row + row) / self.fps)
+
+    def row_at(self, time_s: float) -> int:
+        """The nearest edge between rows, within the episode."""
+        return round(min(max((time_s - self.time_s(0)) * self.fps, 0), len(self)))
 
     def reject(self, rule: str, finding: str, start: int = 0, stop: int | None = None, **details: Any) -> Rejection:
         start_s, end_s = (self.time_s(row) for row in (start, len(self) if stop is None else stop))

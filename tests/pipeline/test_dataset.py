@@ -132,7 +132,7 @@ def test_a_shared_dataset_shows_no_paths(tmp_path):
     labelled_clip(tmp_path / "day 1/a.mp4")
     root = curate([tmp_path / "day 1", tmp_path / "gone.mp4"], tmp_path / "out", motion=tmp_path / "day 1")
     assert records(root, "sources")[0]["source"] == "a.mp4"
-    assert meta(root, "handloom/run.json")["format_version"] == 1
+    assert meta(root, "handloom/run.json")["format_version"] == 2
     texts = [str(records(root, name)) for name in ("sources", "spans", "rejections")]
     texts += [path.read_text() for path in root.rglob("*.json*")]
     assert not any(tmp_path.name in text for text in texts)

@@ -49,10 +49,14 @@ def handloom_(
 
 @app.command()
 def curate(
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Videos, logs, or folders.", readable=False)],
-    out: Annotated[Path, typer.Option("--out", "-o", help="The dataset to write or extend.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Videos, corpora, manifests, logs, or folders.", readable=False),
+    ],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The dataset to write or extend.")] = None,
     recipe: Annotated[
-        str | None, typer.Option(metavar="hands|robot|umi", help="Default: by the inputs' kind; videos get hands.")
+        str | None,
+        typer.Option(metavar="hands|ego|general|umi|robot", help="Default: by the inputs' kind; videos get hands."),
     ] = None,
     format: Annotated[str | None, typer.Option(metavar="v2.1|v3.0", help="LeRobot's format. Default: v2.1.")] = None,
     fps: Annotated[int | None, typer.Option(metavar="N", help="Default: the commonest rate, at most 30.")] = None,
@@ -67,7 +71,7 @@ def curate(
     objects: Objects = None,
     vlm: Annotated[
         str | None,
-        typer.Option(metavar="MODEL_OR_URL", help="Write instructions with a local VLM or an OpenAI-style server."),
+        typer.Option(metavar="MODEL_OR_URL", help="Caption and review with a local VLM or an OpenAI-style server."),
     ] = None,
     vlm_model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The server's model. Its key is read from HANDLOOM_VLM_KEY.")
@@ -81,20 +85,42 @@ def curate(
     ] = None,
     urdf: Annotated[Path | None, typer.Option(metavar="FILE", help="The arm's URDF or MJCF model.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="LINK", help="The model's link whose pose counts.")] = None,
+    videos: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where a corpus's or manifest's videos are.")
+    ] = None,
+    exclude: Annotated[Path | None, typer.Option(metavar="FILE", help="Inputs to leave out, one on each line.")] = None,
+    source_captions: Annotated[
+        bool | None, typer.Option(help="Keep a corpus's own segments and captions. Default: all recipes but hands.")
+    ] = None,
+    review: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The SigLIP model that judges content, or 'none'.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what the run would need.")] = False,
+    sample: Annotated[int | None, typer.Option(metavar="N", help="Try N random inputs, and project the rest.")] = None,
     limit: Limit = None,
     workers: WorkerCount = None,
     config: Config = None,
 ) -> None:
-    """Make a LeRobot dataset from videos of hands, or from robot logs."""
+    """Make a LeRobot dataset from videos, corpora or robot logs."""
     arguments = dict(locals())
     from handloom.cli import printing
     from handloom.pipeline.curate import NothingKept
 
+    arguments["limits"] = _limits(arguments.pop("limit")) or None
+    if arguments.pop("dry_run"):
+        del arguments["out"]
+        with progress_bar() as progress:
+            estimate = handloom.estimate(**arguments, progress=progress)
+        printing.print_estimate(estimate, bool(vlm))
+        return
+    if out is None:
+        raise typer.BadParameter("Name the dataset to write with -o.")
     try:
         with progress_bar() as progress:
-            summary = handloom.curate(limits=_limits(arguments.pop("limit")) or None, **arguments, progress=progress)
+            summary = handloom.curate(**arguments, progress=progress)
     except NothingKept as error:
         printing.print_empty_inputs(error.rejections, set())
+        printing.print_inventory(error.inventory)
         raise
     printing.print_summary(summary)
 

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from handloom.cli.words import count, printable
 from handloom.episode import Rejection
+from handloom.language import measured
 
 if TYPE_CHECKING:
     from handloom.pipeline.curate import Summary
+    from handloom.pipeline.estimate import Estimate
+    from handloom.pipeline.inventory import Tally
     from handloom.pipeline.track import TrackSummary
 
 MAX_ALIKE = 5
@@ -44,7 +47,9 @@ def print_summary(summary: "Summary") -> None:
     if summary.carried:
         print(f"            and {count(summary.carried, 'episode')} from earlier runs")
     for name in summary.replaced:
-        print(f"  Replaced  the episodes of {printable(name)}, which has changed; see {summary.kept_old}")
+        print(
+            f"  Replaced  the episodes of {printable(name)}, which has changed or is excluded; see {summary.kept_old}"
+        )
     _print_rules("Left out", [each for each in summary.rejections if not each.masked])
     _print_rules("Masked", [each for each in summary.rejections if each.masked])
     if summary.authors:
@@ -55,10 +60,47 @@ def print_summary(summary: "Summary") -> None:
         )
     if summary.recipe == "hands":
         _print_hands(summary, list(kept.values()))
-    release, root = "0.3.3" if summary.format == "v2.1" else "0.4 or newer", shlex.quote(str(summary.out))
+    elif summary.recipe in ("general", "ego") and measured.AUTHOR in summary.authors and not summary.task_given:
+        print("            Measured motion says little. For real captions, add --vlm")
+    if twins := {row["source"] for row in summary.episodes if row["near_duplicate_of"]}:
+        print(
+            f"  Flagged   {count(len(twins), 'near duplicate')}: see near_duplicate_of in meta/handloom/sources.parquet"
+        )
+    if unused := summary.unused_exclusions:
+        print(printable(f"  Unused    {count(len(unused), 'exclusion')} matched no input, such as {unused[0]}"))
+    print_inventory(summary.inventory)
+    if projection := summary.projection:
+        margin = "" if projection.margin_s is None else f", give or take {_time(projection.margin_s)}"
+        print(f"All {count(projection.inputs, 'input')} would give about {_time(projection.usable_s)} to use{margin}.")
+    if projection or summary.recipe in ("general", "ego"):
+        return
+    release = "0.3.3" if summary.format == "v2.1" else "0.6 or newer" if summary.language_columns else "0.4 or newer"
+    root = shlex.quote(str(summary.out))
     print(f"Next, with lerobot {release}:")
     dataset = f"--dataset.repo_id=local/{summary.recipe} --dataset.root={root}"
     print(f"  lerobot-train {dataset} --policy.type=act --policy.push_to_hub=false")
+
+
+def print_inventory(inventory: "dict[str, Tally]") -> None:
+    print(f"  {'Inventory':26}{'videos':>9}{'clips':>9}{'hours':>12}{'seconds':>13}")
+    for corpus, tally in inventory.items():
+        lines = [
+            (corpus, f"{tally.videos:,}", tally.clips, tally.input_s),
+            ("  kept", "", tally.kept_clips, tally.kept_s),
+        ]
+        lines += [(f"  {rule}", "", tally.rejected_clips[rule], seconds) for rule, seconds in tally.rejected_s.items()]
+        for name, videos, clips, seconds in lines:
+            print(f"    {name:24}{videos:>9}{clips:9,}{seconds / 3600:12,.4f}{seconds:13,.1f}")
+
+
+def print_estimate(estimate: "Estimate", with_vlm: bool) -> None:
+    print(f"{count(estimate.inputs, 'input')}, {estimate.hours:,.4f} hours, for the recipe {estimate.recipe}")
+    for rule, number in estimate.unusable.most_common():
+        print(f"  Left out  {rule}: {count(number, 'input')}")
+    amount = f"{count(estimate.requests, 'request')} with {count(estimate.images, 'image')}"
+    amount += f" ({count(estimate.frames, 'frame')})"
+    print(f"  {'The VLM' if with_vlm else 'With --vlm it'} would get about {amount}, less what the filters drop.")
+    print("Nothing was written.")
 
 
 def _print_rules(title: str, rejections: list[Rejection]) -> None:

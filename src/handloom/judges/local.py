@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from handloom.judges.loading import load
+from handloom.judges.vlm import Schema
 
-MAX_NEW_TOKENS = 120
+MAX_NEW_TOKENS, MAX_JSON_TOKENS = 120, 1500
 REMEDY = "Give --vlm a Hugging Face name, a folder, or a URL that starts with http."
 
 
@@ -27,7 +28,7 @@ class Local:
             processor.image_processor.do_image_splitting = False
         return model, processor
 
-    def complete(self, prompt: str, pictures: Sequence[np.ndarray]) -> str:
+    def complete(self, prompt: str, pictures: Sequence[np.ndarray], schema: Schema = None) -> str:
         model, processor = self._loaded
         content = [
             *({"type": "image", "image": Image.fromarray(rgb)} for rgb in pictures),
@@ -40,7 +41,7 @@ class Local:
             return_dict=True,
             return_tensors="pt",
         ).to(model.device, model.dtype)
-        tokens = model.generate(**inputs, do_sample=False, max_new_tokens=MAX_NEW_TOKENS)
+        tokens = model.generate(**inputs, do_sample=False, max_new_tokens=MAX_JSON_TOKENS if schema else MAX_NEW_TOKENS)
         return str(processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 
     def check(self) -> None:

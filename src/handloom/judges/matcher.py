@@ -13,7 +13,7 @@ from jaxtyping import Float
 from handloom.files import atomic, digest, user_cache
 from handloom.judges.loading import load, public_name
 
-REMEDY = "Connect once so that it can download, or pass --objects none for captions without object names."
+REMEDY = "Connect once so that it can download, or do without it: --objects none, or --review none."
 TEXT_BATCH, PICTURE_BATCH = 16, 4
 
 

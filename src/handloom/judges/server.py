@@ -13,11 +13,13 @@ import numpy as np
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
 from handloom.errors import HandloomError
-from handloom.judges.vlm import tiled
+from handloom.judges.vlm import Schema, tiled
 
 MAX_WAIT_S = 60.0
 BUSY_STATUSES = {408, 409, 425, 429}
 REFUSED_CONTENT = re.compile("content[ _](filter|policy|management)|safety", re.IGNORECASE)
+ABOUT_SCHEMAS = re.compile("response_format|schema|grammar|guided", re.IGNORECASE)
+TOO_LONG = re.compile("context|too (long|large)|tokens", re.IGNORECASE)
 
 
 class _Busy(Exception):
@@ -50,7 +52,7 @@ class Server:
             trust_env=given.host not in ("localhost", "127.0.0.1", "::1"),  # a proxy must not see local footage
         )
         self.model, self.concurrency, self.max_images, self.patience_s = model, concurrency, max_images, patience_s
-        self.answered = False
+        self.answered, self.takes_schemas = False, True
         self.stopped = threading.Event()
 
     @cached_property
@@ -64,21 +66,32 @@ class Server:
             raise HandloomError(f"{self.place}: offers {offered}. Choose one with --vlm-model.")
         return str(names[0])
 
-    def complete(self, prompt: str, pictures: Sequence[np.ndarray]) -> str:
+    def complete(self, prompt: str, pictures: Sequence[np.ndarray], schema: Schema = None) -> str:
         sent = tiled(pictures, self.max_images)
         content = [
             *({"type": "image_url", "image_url": {"url": _data_url(rgb)}} for rgb in sent),
             {"type": "text", "text": prompt},
         ]
         # No sampling settings: servers disagree on their names, and reasoning models refuse them.
-        body = {"model": self.name, "messages": [{"role": "user", "content": content if sent else prompt}]}
+        body: dict[str, Any] = {
+            "model": self.name,
+            "messages": [{"role": "user", "content": content if sent else prompt}],
+        }
+        if structured := bool(schema and self.takes_schemas):
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "reply", "strict": True, "schema": schema},
+            }
         try:
             reply = self._request("POST", "chat/completions", body)
-        except _Refused:
-            if len(sent) < 2:
+        except _Refused as error:
+            if structured and (len(sent) < 2 or ABOUT_SCHEMAS.search(str(error))):
+                self.takes_schemas = False
+            elif len(sent) > 1:
+                self.max_images = 1  # many servers take one picture a request
+            else:
                 raise
-            self.max_images = 1  # many servers take one picture a request
-            return self.complete(prompt, pictures)
+            return self.complete(prompt, pictures, schema)
         try:
             text = reply["choices"][0]["message"]["content"] or ""
             return text if isinstance(text, str) else "".join(part.get("text", "") for part in text)
@@ -130,7 +143,9 @@ class Server:
             return {"choices": [{"message": {"content": ""}}]}  # about these pictures only
         if status != 200:
             failure = _Refused if status in (400, 413, 422) else HandloomError
-            raise failure(f"{self.place}: {finding}. Check the URL, and that --vlm-model names a vision model there.")
+            remedy = "Check the URL, and that --vlm-model names a vision model there."
+            remedy = "Lower the setting vlm_window_s." if status == 413 or TOO_LONG.search(said) else remedy
+            raise failure(f"{self.place}: {finding}. {remedy}")
         try:
             reply = dict(response.json())
         except (ValueError, TypeError) as error:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 import cv2
@@ -14,6 +14,7 @@ import numpy as np
 from handloom.files import digest, write_json
 
 Parsed = TypeVar("Parsed")
+Schema = dict[str, Any] | None
 
 
 class BadReply(Exception):
@@ -27,7 +28,8 @@ class Backend(Protocol):
     def name(self) -> str:
         """The model's."""
 
-    def complete(self, prompt: str, pictures: Sequence[np.ndarray]) -> str: ...
+    def complete(self, prompt: str, pictures: Sequence[np.ndarray], schema: Schema = None) -> str:
+        """`schema` is the JSON that the prompt asks for, for a backend that can enforce it."""
 
     def check(self) -> None:
         """Fails now, rather than after hours of tracking, if the model cannot be had."""
@@ -47,6 +49,7 @@ class Vlm:
         parse: Callable[[str], Parsed],
         pictures: Callable[[], Sequence[np.ndarray]] = list,
         pictures_id: str = "",
+        schema: Schema = None,
     ) -> Parsed:
         """Tries each prompt until `parse` raises no `BadReply`.
 
@@ -61,7 +64,7 @@ class Vlm:
             with turn:  # two spans may ask the same thing at the same time
                 if not path.exists():
                     made = pictures() if made is None else made
-                    write_json(path, self.backend.complete(text, made))
+                    write_json(path, self.backend.complete(text, made, schema))
             with suppress(BadReply):
                 return parse(json.loads(path.read_bytes()))
         raise BadReply("no reply was usable")

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from handloom.episode import Episode, Stage
@@ -26,22 +27,37 @@ def describe_motion(episode: Episode) -> Iterator[Episode]:
     yield replace(episode, spans=tuple(spans))
 
 
+@dataclass(frozen=True)
+class Judges:
+    """The models of a run. None loads before it is asked, but for a VLM, which had better fail early."""
+
+    cache: Path
+    namer: Matcher | None
+    reviewer: Matcher | None
+    vlm: Vlm | None
+    requests: Executor
+
+    @cached_property
+    def hand_captioners(self) -> list[Stage]:
+        """Measured motion first: it is what stands where a model has nothing better to say."""
+        if self.vlm:
+            return [describe_motion, Instruct(self.vlm, self.requests)]
+        return [describe_motion, NameObjects(self.namer, self.cache)] if self.namer else [describe_motion]
+
+
 @contextmanager
-def captioners(settings: Captioning, cache: Path) -> Iterator[list[Stage]]:
-    """Measured motion first: it is what stands where a model has nothing better to say."""
-    if settings.vlm:
-        backend = _backend(settings.vlm, settings)
-        requests = ThreadPoolExecutor(backend.concurrency)
-        try:
-            with closing(backend):
-                backend.check()
-                yield [describe_motion, Instruct(Vlm(backend, cache), requests)]
-        finally:
-            requests.shutdown(wait=False, cancel_futures=True)
-    elif settings.objects.lower() != "none":
-        yield [describe_motion, NameObjects(Matcher(settings.objects), cache)]
-    else:
-        yield [describe_motion]
+def open_judges(settings: Captioning, cache: Path) -> Iterator[Judges]:
+    namer, reviewer = (
+        None if name.lower() == "none" else Matcher(name)
+        for name in (settings.objects, settings.review or settings.objects)
+    )
+    backend = _backend(settings.vlm, settings) if settings.vlm else None
+    with ExitStack() as stack:
+        requests = ThreadPoolExecutor(backend.concurrency if backend else 1)
+        stack.callback(requests.shutdown, wait=False, cancel_futures=True)
+        if backend:
+            stack.enter_context(closing(backend)).check()
+        yield Judges(cache, namer, reviewer, Vlm(backend, cache) if backend else None, requests)
 
 
 def _backend(vlm: str, settings: Captioning) -> Backend:

@@ -6,7 +6,7 @@ from typing import Any
 
 from handloom.judges.vlm import BadReply
 
-MAX_WORDS = 30
+MAX_WORDS, MAX_DESCRIPTION = 30, 3000
 _THOUGHTS = re.compile(r"^.*</think(ing)?>|<think(ing)?>.*$", re.DOTALL | re.IGNORECASE)
 _WRAPPING = re.compile(r"```\w*|^\W*action\W*?:", re.IGNORECASE | re.MULTILINE)
 _NOTHING = re.compile(r"\W*(n/a\b.*|na|none|no action|not applicable)\W*", re.IGNORECASE | re.DOTALL)
@@ -19,23 +19,33 @@ _NO_VERB = re.compile(
 _ECHO = re.compile(
     r"\b(think|ignore\w*|blue dot|verb|pronouns|imperative|sentences?|rephrasings?|command)\b", re.IGNORECASE
 )
+_FENCE = re.compile(r"```\w*")
+_NO_DESCRIPTION = re.compile(
+    r"[{}<>]|^\W*(string|text|null|unknown|todo|\.+|one sentence.*|a few words|a paragraph.*|2 to 8 words)\W*$"
+    r"|^\W*(\d{3}\b|\w*(error|exception)\b|traceback|sorry|unfortunately|unable to|as an ai|okay,|let me|let's|hmm"
+    r"|i\b|we need|the user|first, i|no (image|video|frame))"
+    r"|internal server error|rate limit|too many requests|service unavailable|bad gateway|timed out|context length"
+    r"|reply in json|action_(detail|medium|short)|what happens in this video",
+    re.IGNORECASE,
+)
 _VERBS_IN_ING = ("bring", "swing", "wring", "fling", "ring", "string", "hand over", "hand the")
 
 
 def parse_action(reply: str) -> str | None:
     """None for N/A."""
     text = _THOUGHTS.sub("", reply)
-    found = _json(text, "action")
+    found = json_object(text, "action")
     if found is None and "{" in text:
         raise BadReply("its JSON has no action")
-    action = _WRAPPING.sub("", text) if found is None else found[0]
+    action = _WRAPPING.sub("", text) if found is None else found["action"]
     return None if action is None or _NOTHING.fullmatch(str(action)) else _sentence(action)
 
 
 def parse_rephrasings(reply: str) -> list[str]:
     text = _THOUGHTS.sub("", reply)
-    found = _json(text, "rephrasings")
-    lines = found[0] if found and isinstance(found[0], list) else re.findall(r'"([^"\n]+)"', text) or text.splitlines()
+    found = json_object(text, "rephrasings")
+    listed = found and found["rephrasings"]
+    lines = listed if isinstance(listed, list) else re.findall(r'"([^"\n]+)"', text) or text.splitlines()
     sentences = []
     for line in lines:
         try:
@@ -47,17 +57,28 @@ def parse_rephrasings(reply: str) -> list[str]:
     return list(dict.fromkeys(sentences))
 
 
-def _json(text: str, field: str) -> tuple[Any] | None:
-    """The field's value in the first object that has it, whatever prose or fence surrounds that."""
+def json_object(reply: str, field: str) -> dict[str, Any] | None:
+    """The first that has the field, whatever thoughts, prose or fence surround it. Its keys are in lower case."""
+    text = _THOUGHTS.sub("", reply)
     for brace in re.finditer("{", text):
         try:
             content = json.JSONDecoder(strict=False).raw_decode(text, brace.start())[0]
         except ValueError:
             continue
-        for key, value in content.items():
-            if key.lower() == field:
-                return (value,)
+        if field in (content := {key.lower(): value for key, value in content.items()}):
+            return dict(content)
     return None
+
+
+def description(text: object) -> str | None:
+    """Prose about a video. None for nothing, a stand-in, a model's thoughts, an apology or an error."""
+    words = (
+        " ".join(_FENCE.sub("", _THOUGHTS.sub("", text)).strip().strip("\"'*`").split())
+        if isinstance(text, str)
+        else ""
+    )
+    usable = any(map(str.isalpha, words)) and not (_NOTHING.fullmatch(words) or _NO_DESCRIPTION.search(words))
+    return words if usable and len(words) <= MAX_DESCRIPTION else None
 
 
 def _sentence(text: object) -> str:

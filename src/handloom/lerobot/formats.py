@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from handloom.files import write_lines
+from handloom.lerobot.language import PERSISTENT
 from handloom.lerobot.layout import CHUNK_SIZE, video_keys
 from handloom.lerobot.tables import shaped, text_table, to_annex
 from handloom.lerobot.write import Batch, Writer
@@ -14,6 +15,7 @@ from handloom.video.remux import Excerpt, Splicer
 
 DATA_FILE_MB, VIDEO_FILE_MB = 100, 200
 MAX_VIDEO_FILE_S = 600  # the loaders seek by float32 times, which miss their own tolerance in longer files
+REPEATED_TEXT = [f"{PERSISTENT}.list.element.{name}" for name in ("role", "content", "style", "timestamp")]
 MAX_FILE_EPISODES = 2000  # each is a row group, and a file's footer is held in memory
 
 
@@ -70,7 +72,7 @@ class WriterV30(Writer):
                 self.data.close()
             self.file_numbers[None] += 1
             path = self._path(self.format.data_path, **self._place(None))
-            self.data = pq.ParquetWriter(path, table.schema, use_dictionary=False)
+            self.data = pq.ParquetWriter(path, table.schema, use_dictionary=REPEATED_TEXT)
             self.data_bytes = self.data_episodes = 0
         self.data.write_table(table)
         self.data_bytes, self.data_episodes = self.data_bytes + self.row_bytes * len(table), self.data_episodes + 1

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
-from handloom.episode import runs
+from handloom.episode import nearest_valid, runs
 from handloom.errors import BadInput
 from handloom.geometry.arms import LEFT, RIGHT
-from handloom.geometry.hand import KNUCKLES, RELAXED_RAD
+from handloom.geometry.hand import AVERAGE, KNUCKLES, RELAXED_RAD
 from handloom.geometry.lens import Lens
-from handloom.geometry.poses import invert, nearest_rotation, pose, transform
+from handloom.geometry.poses import identity, invert, nearest_rotation, pose, transform
 from handloom.motion.lift import in_wrist_frame, measure_skeleton, palm_rotation
 from handloom.motion.result import Motion
 from handloom.motion.solver import SIZE, HandMotion, Normal, refine
@@ -109,3 +109,27 @@ class _Targets:
     def __call__(self, normal: Normal, joints: np.ndarray, slopes: np.ndarray, slack: float) -> None:
         errors = (joints - self.joints_world).reshape(-1, 63)
         normal.add(np.arange(len(joints)), errors / NOISE_M, slopes.reshape(-1, 63, SIZE) / NOISE_M)
+
+
+def from_poses(
+    world_from_camera: Float[np.ndarray, "time 4 4"],
+    joints_world: Float[np.ndarray, "time 2 21 3"],
+    lens: Lens,
+    fps: int,
+) -> Motion:
+    """Of a recording that has both, with NaN where it does not."""
+    known = np.isfinite(world_from_camera).all((1, 2))
+    cameras = world_from_camera[nearest_valid(known)] if known.any() else identity(len(known))
+    cameras = pose(nearest_rotation(cameras[:, :3, :3]), cameras[:, :3, 3])
+    motion = replace(
+        Motion.empty(np.arange(len(known)) / fps, AVERAGE, lens),
+        world_from_camera=cameras,
+        valid_camera=known,
+        focal_source="source",
+        scale_source="source",
+        camera_moves=bool(np.ptp(cameras, axis=0).max() > 0.01),
+    )
+    joints = transform(invert(cameras)[:, None], joints_world)
+    palms_m = np.linalg.norm(joints[:, :, 9] - joints[:, :, 0], axis=-1)
+    usable = known[:, None] & (palms_m > 0.03) & (palms_m < 0.2)  # a lost hand is often all zeros
+    return fit_joints(motion, np.where(usable[..., None, None], joints, np.nan)) if usable.any() else motion

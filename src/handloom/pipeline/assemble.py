@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,16 @@ from handloom.language.tasks import row_tasks
 from handloom.lerobot import modality
 from handloom.lerobot.findings import Findings
 from handloom.lerobot.formats import WRITERS
+from handloom.lerobot.language import LANGUAGE_FEATURES, subtask_columns
 from handloom.lerobot.layout import FORMAT_FILES, VIDEO_PREFIX, video_feature
 from handloom.lerobot.tables import to_column
 from handloom.lerobot.write import EpisodeData
+from handloom.pipeline.inventory import take_inventory
 from handloom.pipeline.old import OldDataset
 from handloom.pipeline.plan import Plan
 from handloom.pipeline.records import Records, Row
 from handloom.pipeline.store import stored_stats
+from handloom.quality.likeness import Lookalikes
 from handloom.video.remux import Excerpt
 
 PREVIEW = "previews/episode_{:06d}.mp4"
@@ -28,10 +31,13 @@ _OURS = {"data", "videos", "previews", "meta/handloom", "meta/episodes", *FORMAT
 
 
 class Assembly:
-    def __init__(self, root: Path, plan: Plan) -> None:
+    def __init__(self, root: Path, plan: Plan, with_language: bool) -> None:
         self.root, self.plan, self.records = root, plan, Records()
         cameras = {VIDEO_PREFIX + name: video_feature(size, plan.fps) for name, size in plan.sizes.items()}
-        self.writer = WRITERS[plan.format](root, plan.fps, cameras | plan.features)
+        self.language = LANGUAGE_FEATURES if with_language and plan.format == "v3.0" else {}
+        self.lookalikes = Lookalikes()
+        self.twins: dict[str, str | None] = {}  # by content id
+        self.writer = WRITERS[plan.format](root, plan.fps, cameras | plan.features | self.language)
 
     def _task_indices(self, texts: list[str]) -> np.ndarray:
         return np.array([self.writer.task_index(text) for text in texts])
@@ -70,7 +76,14 @@ class Assembly:
 
     def _add(self, data: EpisodeData, source: Row, spans: list[Row], preview: Path | None) -> None:
         place = {"episode_index": len(self.records.sources)}
+        if self.language:
+            starts = [(span["start_frame"] / self.plan.fps, span["caption"]) for span in spans]
+            columns = {name: data.table[name] for name in data.table.column_names}
+            data = replace(data, table=pa.table(columns | subtask_columns(starts, len(data.task_indices))))
         self.writer.add(data)
+        if source.get("signature") and source["content_id"] not in self.twins:
+            self.twins[source["content_id"]] = self.lookalikes.add(source["source"], source["signature"])
+        source = source | {"near_duplicate_of": self.twins.get(source["content_id"])}
         self.records.sources.append(source | place)
         self.records.spans += [span | place for span in spans]
         if preview:
@@ -86,7 +99,8 @@ class Assembly:
         self.writer.finish(
             modality.describe(features) | modality.fitted(stated, features, Findings()), {"robot_type": self.plan.robot}
         )
-        self.records.write(self.root, settings)
+        inventory = take_inventory(self.records.sources, self.records.rejections)
+        self.records.write(self.root, settings, {corpus: tally.as_json() for corpus, tally in inventory.items()})
         if old_root.exists():  # a card, notes or a .git folder that the user put there
 
             def ours(folder: str, names: list[str]) -> list[str]:

@@ -8,18 +8,21 @@ from typing import Any
 
 from handloom.episode import Rejection
 from handloom.errors import HandloomError
-from handloom.language.captioner import captioners
+from handloom.language.captioner import open_judges
 from handloom.pipeline.assemble import Assembly
 from handloom.pipeline.executor import in_order, start_workers
-from handloom.pipeline.inputs import Inputs, Measurer, count_jobs, path_id
+from handloom.pipeline.gather import gather
+from handloom.pipeline.inputs import Inputs, Measurer, count_jobs, identity, path_id
+from handloom.pipeline.inventory import Projection, Tally, project, take_inventory
 from handloom.pipeline.old import OldDataset
 from handloom.pipeline.plan import make_plan
 from handloom.pipeline.progress import Meter, Progress, silent
 from handloom.pipeline.recipe import Runner
 from handloom.pipeline.records import Row
 from handloom.pipeline.settings import Settings
-from handloom.pipeline.survey import Surveyor, gather_sources
+from handloom.pipeline.survey import Surveyed, Surveyor
 from handloom.pipeline.workspace import open_workspace
+from handloom.sources.find import Exclusions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,18 +35,24 @@ class Summary:
     size: tuple[int, int] | None  # of the first camera
     recipe: str
     task_given: bool
+    language_columns: bool
     inputs: int
     input_s: float
     episodes: list[Row]  # as in sources.parquet
     authors: Counter[str]  # of the spans' captions
     rejections: list[Rejection]
+    inventory: dict[str, Tally]  # by corpus
+    projection: Projection | None  # for a run on a sample
+    unused_exclusions: list[str]
     carried: int
     replaced: list[str]  # inputs whose file has changed since it was last curated
     kept_old: Path | None  # the dataset as it was before their episodes were replaced
 
 
 class NothingKept(HandloomError):
-    def __init__(self, out: Path, rejections: list[Rejection], example: str | None = None) -> None:
+    def __init__(
+        self, out: Path, rejections: list[Rejection], example: str | None, inventory: dict[str, Tally]
+    ) -> None:
         rules = ", ".join(dict.fromkeys(rejection.rule for rejection in rejections))
         ask = (
             f" Check this draft, save it as mapping.toml, and add --mapping mapping.toml:\n\n{example}"
@@ -51,7 +60,7 @@ class NothingKept(HandloomError):
             else ""
         )
         super().__init__(f"{out}: no input gave an episode ({rules}).{ask}")
-        self.rejections = rejections
+        self.rejections, self.inventory = rejections, inventory
 
 
 def curate(
@@ -63,48 +72,41 @@ def curate(
     **flags: Any,
 ) -> Summary:
     """Writes or extends the dataset `out`. `flags` are settings, as in a config file."""
-    settings = Settings.gather(config, flags)
-    sources, settings = gather_sources(inputs, settings)
+    gathered = gather(inputs, Settings.gather(config, flags))
+    sources, settings, exclusions = gathered.sources, gathered.settings, Exclusions.read(gathered.settings.exclude)
     with (
-        open_workspace(Path(out), [source.path for source in sources]) as workspace,
-        captioners(settings, workspace.folder / "captions") as caption,
+        open_workspace(Path(out), list({source.path for source in sources})) as workspace,
+        open_judges(settings, workspace.folder / "captions") as judges,
         start_workers(settings.workers, count_jobs(sources)) as workers,
         workspace.staging() as staging,
     ):
-        old = OldDataset(workspace.out)
-        step = "Reading" if sources[0].load else "Tracking"
-        surveyor = Surveyor(Measurer(settings, workers, Meter(progress, step, len(sources))), workspace)
+        old = OldDataset(staging if settings.sample else workspace.out)  # a trial leaves `out` alone
+        meter = Meter(progress, "Reading" if sources[0].load else "Tracking", len(sources))
+        surveyor = Surveyor(Measurer(settings, workers, meter), workspace, exclusions)
         surveyed, refused = surveyor.survey(sources)
-        plan = make_plan(settings, surveyed, old)
-        assembly, rejections = Assembly(staging, plan), list(refused.values())
+        plan = make_plan(settings, surveyed, old, {path_id(s) for s, why in refused.items() if why.rule == "excluded"})
+        with_language = settings.recipe != "hands" if settings.language_columns is None else settings.language_columns
+        assembly, rejections = Assembly(staging, plan, with_language), list(refused.values())
         assembly.carry_rejections(old, set(plan.order) - set(surveyed), {*surveyed, *map(path_id, sources)})
+        earlier = len(assembly.records.rejections)
         for source, rejection in refused.items():
-            assembly.reject([rejection], {"path_id": path_id(source)})
-
-        recipe, meter = Runner(settings, plan, workers, caption, workspace), Meter(progress, "Writing", len(plan.order))
-        at_once = workers.count + (settings.vlm_requests if settings.vlm else 1)
-        outcomes = in_order(recipe, (surveyed[key] for key in plan.order if key in surveyed), at_once)
-        for key in plan.order:
-            if key in surveyed:
-                source, outcome = surveyed[key].source, next(outcomes)
-                identity = {"source": source.name, "content_id": key, "path_id": path_id(source)}
-                for episode, preview in outcome.episodes:
-                    assembly.add(episode, identity, settings.for_input(source).task, preview)
-                assembly.reject(outcome.rejections, identity)
-                rejections += outcome.rejections
-            else:
-                assembly.carry(old, key)
-            meter.reach(key)
+            assembly.reject([rejection], identity(source) | {"input_s": surveyor.durations_s.get(source)})
+        rejections += _write(assembly, Runner(settings, plan, workers, judges, workspace), surveyed, old, progress)
 
         records, kept_old, size = assembly.records, None, next(iter(plan.sizes.values()), None)
-        if records.sources:
-            assembly.finish(old.root, settings.public() | {"format": plan.format, "fps": plan.fps, "size": size})
-            kept_old = workspace.publish(staging, keep_old=bool(plan.replaced))
-        else:
+        if not records.sources:
             records.write_table("rejections", workspace.folder)
+        else:
+            previous = workspace.folder / "nothing" if settings.sample else old.root
+            assembly.finish(previous, settings.public() | {"format": plan.format, "fps": plan.fps, "size": size})
+            if settings.sample:
+                out = workspace.keep_sample(staging)
+            else:
+                kept_old = workspace.publish(staging, keep_old=bool(plan.replaced))
     new = {row["episode_index"]: row for row in records.sources if row["content_id"] in surveyed}
+    inventory = take_inventory(new.values(), records.rejections[earlier:])
     if not new:
-        raise NothingKept(Path(out), rejections, surveyor.example)
+        raise NothingKept(Path(out), rejections, surveyor.example, inventory)
     return Summary(
         out=Path(out).expanduser(),
         format=plan.format,
@@ -112,12 +114,39 @@ def curate(
         size=size,
         recipe=settings.recipe or "",
         task_given=any(part.task for part in (settings, *settings.inputs.values())),
+        language_columns=bool(assembly.language),
         inputs=len(sources),
         input_s=sum(item.duration_s for item in surveyed.values()),
         episodes=list(new.values()),
         authors=Counter(span["author"] for span in records.spans if span["episode_index"] in new),
         rejections=rejections,
+        inventory=inventory,
+        projection=project(list(new.values()), len(sources), gathered.found) if settings.sample else None,
+        unused_exclusions=[] if settings.sample else sorted(exclusions.entries - exclusions.used),
         carried=len(records.sources) - len(new),
         replaced=plan.replaced,
         kept_old=kept_old,
     )
+
+
+def _write(
+    assembly: Assembly, runner: Runner, surveyed: dict[str, Surveyed], old: OldDataset, progress: Progress
+) -> list[Rejection]:
+    settings, order, rejections = runner.settings, runner.plan.order, []
+    at_once, meter = (
+        runner.workers.count + (settings.vlm_requests if settings.vlm else 1),
+        Meter(progress, "Writing", len(order)),
+    )
+    outcomes = in_order(runner, (surveyed[key] for key in order if key in surveyed), at_once)
+    for key in order:
+        if key in surveyed:
+            source, outcome = surveyed[key].source, next(outcomes)
+            whose = identity(source) | {"content_id": key, "input_s": surveyed[key].duration_s}
+            for episode, preview in outcome.episodes:
+                assembly.add(episode, whose, settings.for_input(source).task, preview)
+            assembly.reject(outcome.rejections, whose)
+            rejections += outcome.rejections
+        else:
+            assembly.carry(old, key)
+        meter.reach(key)
+    return rejections

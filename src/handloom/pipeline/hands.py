@@ -1,11 +1,11 @@
 """The stages that turn a video's motion into episodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from handloom.episode import HEAD, Clip, Episode, Rejection, nearest_valid, runs
+from handloom.episode import HEAD, Clip, Episode, Rejection, Span, nearest_valid, runs
 from handloom.geometry.arms import LEFT, RIGHT, SIDES
 from handloom.geometry.hand import AVERAGE, MIRROR, RELAXED_RAD, opening, vitra_angles
 from handloom.geometry.poses import from_xyz_wxyz, invert, pose, to_xyz_wxyz, transform
@@ -26,15 +26,16 @@ def whole_episode(
 ) -> Episode:
     """All of a video at the dataset's rate, with a span for each action."""
     time_s = np.arange(max(1, int(video.duration_s * fps + 0.5))) / fps
-    rows = motion.at(time_s)
     clip = Clip(video=video, frames=video.frames_at(time_s), lens=motion.lens, canvas=canvas)
+    episode = Episode(source=source, content_id=content_id, fps=fps, start_row=0, clips={HEAD: clip}, columns={})
+    return with_motion(episode, motion.at(time_s), cuts)
+
+
+def with_motion(episode: Episode, rows: Motion, cuts: str | None) -> Episode:
+    """With `cuts`, its spans become the actions."""
     joints = rows.joints_camera
-    episode = Episode(
-        source=source,
-        content_id=content_id,
-        fps=fps,
-        start_row=0,
-        clips={HEAD: clip},
+    episode = replace(
+        episode,
         columns={
             layout.STATE: _arms(rows.camera_from_wrist, opening(joints)),
             layout.VALID_STATE: rows.valid,
@@ -45,16 +46,31 @@ def whole_episode(
             "broken": rows.broken,
         },
         origin={
-            "bone_lengths_m": motion.skeleton.bone_lengths_m.tolist(),
-            "fov_deg": motion.lens.fov_deg,
-            "distortion": motion.lens.distortion,
-            "focal_source": motion.focal_source,
-            "scale_source": motion.scale_source,
-            "camera_moves": motion.camera_moves,
+            **episode.origin,
+            "bone_lengths_m": rows.skeleton.bone_lengths_m.tolist(),
+            "fov_deg": rows.lens.fov_deg,
+            "distortion": rows.lens.distortion,
+            "focal_source": rows.focal_source,
+            "scale_source": rows.scale_source,
+            "camera_moves": rows.camera_moves,
         },
     )
-    actions = find_actions(rows, fps, cuts).tolist()
+    if not cuts:
+        return episode
+    actions = find_actions(rows, episode.fps, cuts).tolist()
     return replace(episode, spans=tuple(episode.span(start, stop, SIDES[side]) for side, start, stop in actions))
+
+
+def with_sources_spans(episode: Episode, told: Sequence[Span]) -> Episode:
+    """In place of the actions that were found. Each goes to the hands that act in it, or else to those in view."""
+    spans = []
+    for span in told:
+        seen = episode.columns[layout.VALID_STATE][span.start : span.stop]
+        acting = {each.hand for each in episode.spans if each.start < span.stop and span.start < each.stop}
+        for side in SIDES:
+            if side in acting or (not acting and seen[:, SIDES.index(side)].any()):
+                spans.append(replace(span, id=episode.span(span.start, span.stop, side).id, hand=side))
+    return replace(episode, spans=tuple(spans))
 
 
 def derive_columns(episode: Episode) -> Iterator[Episode]:

@@ -43,7 +43,7 @@ def count_jobs(sources: Sequence[Source]) -> int | None:
     """How many workers a lone video can keep busy."""
     if len(sources) > 1:
         return None
-    if sources[0].load:
+    if sources[0].load and not sources[0].samples:
         return 1
     try:
         return tracker.chunk_count(probe(sources[0].path))
@@ -53,6 +53,16 @@ def count_jobs(sources: Sequence[Source]) -> int | None:
 
 def refusal(source: Source, error: BadInput) -> Rejection:
     return Rejection(source=source.name, rule=error.rule, finding=error.finding)
+
+
+def identity(source: Source) -> dict[str, Any]:
+    """As the records hold it."""
+    return {
+        "source": source.name,
+        "path_id": path_id(source),
+        "file_id": digest(source.path.resolve()),
+        "corpus": source.corpus,
+    }
 
 
 def path_id(source: Source) -> str:

@@ -20,7 +20,7 @@ Size = tuple[int, int]
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     order: list[str]  # content ids: this run's inputs, and those whose episodes are carried over
-    replaced: list[str]  # names of the inputs whose file has changed since it was last curated
+    replaced: list[str]  # names of the inputs whose file has changed, or was excluded, since it was last curated
     format: str
     fps: int
     sizes: dict[str, Size]  # by camera
@@ -29,7 +29,9 @@ class Plan:
     modality: Mapping[str, Any] | None
 
 
-def make_plan(settings: Settings, surveyed: Mapping[str, Surveyed], old: OldDataset) -> Plan:
+def make_plan(settings: Settings, surveyed: Mapping[str, Surveyed], old: OldDataset, excluded: Collection[str]) -> Plan:
+    """`excluded` are the path ids of inputs whose episodes must go."""
+    gone = {key for key, rows in old.episodes.items() if rows[0]["path_id"] in excluded and key not in surveyed}
     usable = [item for item in surveyed.values() if item.usable]
     by_path = {path_id(item.source): item for item in usable}
     successors = {
@@ -38,13 +40,16 @@ def make_plan(settings: Settings, surveyed: Mapping[str, Surveyed], old: OldData
         if key not in surveyed and rows[0]["path_id"] in by_path
     }
     # Old episodes keep their places, so that their numbers stay as they are.
-    order = [*(successors[key].content_id if key in successors else key for key in old.episodes), *surveyed]
+    order = [
+        *(successors[key].content_id if key in successors else key for key in old.episodes if key not in gone),
+        *surveyed,
+    ]
     staying = old if any(key not in surveyed for key in order) else None
     fps, sizes = _rate_and_sizes(settings, usable or list(surveyed.values()), staying)
     robots = {item.robot for item in usable} | ({staying.reader.info["robot_type"]} if staying else set())
     return Plan(
         order=list(dict.fromkeys(order)),
-        replaced=[item.source.name for item in successors.values()],
+        replaced=[item.source.name for item in successors.values()] + [old.episodes[key][0]["source"] for key in gone],
         format=staying.reader.version if staying and "format" not in settings.model_fields_set else settings.format,
         fps=fps,
         sizes=sizes,
@@ -63,7 +68,11 @@ def _features(inputs: list[Surveyed], staying: OldDataset | None) -> Features:
     if staying:
         stored = staying.reader.features
         name, cameras = str(staying.root), {short_name(key) for key in video_keys(stored)}
-        features = {key: each for key, each in stored.items() if key not in INDEX_FEATURES and each["dtype"] != "video"}
+        features = {
+            key: each
+            for key, each in stored.items()
+            if key not in INDEX_FEATURES and each["dtype"] not in ("video", "language")
+        }
     elif inputs:
         name, cameras, features = inputs[0].source.name, set(inputs[0].sizes), inputs[0].features
     else:

@@ -18,15 +18,17 @@ FORMAT_VERSION = 2  # version 1 lacks some columns, which read as empty
 Row = dict[str, Any]
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 _BY_ARM = pa.list_(_REAL)
-_INPUT = {"source": _TEXT, "content_id": _TEXT, "path_id": _TEXT}
+_INPUT = {"source": _TEXT, "content_id": _TEXT, "path_id": _TEXT, "file_id": _TEXT, "corpus": _TEXT, "input_s": _REAL}
 _TIMES = {"start_s": _REAL, "end_s": _REAL}
+_FLAW = pa.struct({**_TIMES, "rule": _TEXT, "finding": _TEXT, "measured": _REAL, "limit": _REAL})
 SCHEMAS = {
     "sources": pa.schema(
         {"episode_index": _WHOLE, "episode_id": _TEXT, **_INPUT, **_TIMES, "length": _WHOLE, "span_id": _TEXT}
         | {"letterbox": pa.list_(_WHOLE), "bone_lengths_m": pa.list_(_REAL), "fov_deg": _REAL, "distortion": _REAL}
         | {"undistorted": pa.bool_(), "focal_source": _TEXT, "scale_source": _TEXT, "camera_moves": pa.bool_()}
         | {"clock_offset_s": _BY_ARM, "drift_m_s": _BY_ARM, "reach_error_m": _BY_ARM, "joint_speed_rad_s": _BY_ARM}
-        | {"vitra": _TEXT}
+        | {"vitra": _TEXT, "manifest": _TEXT, "borders": _REAL, "flaws": pa.list_(_FLAW)}
+        | {"signature": _TEXT, "near_duplicate_of": _TEXT}
     ),
     "spans": pa.schema(
         {"episode_index": _WHOLE, "span_id": _TEXT, "hand": _TEXT, "start_frame": _WHOLE, "end_frame": _WHOLE}
@@ -76,12 +78,13 @@ class Records:
     def write_table(self, name: str, folder: Path) -> None:
         pq.write_table(pa.Table.from_pylist(getattr(self, name), SCHEMAS[name]), folder / f"{name}.parquet")
 
-    def write(self, root: Path, settings: dict[str, Any]) -> None:
+    def write(self, root: Path, settings: dict[str, Any], inventory: dict[str, Any]) -> None:
         run = {
             "format_version": FORMAT_VERSION,
             "recipe": settings["recipe"],
             "settings": settings,
             "reference_frame": ROBOT_FRAME if settings["recipe"] in ("robot", "umi") else HAND_FRAME,
+            "inventory": inventory,
             "versions": {name: version(name) for name in ("handloom", "av", "ai-edge-litert", "numpy")},
             "models": {"hand_nets": WHEEL, "captions": sorted({span["author"] for span in self.spans})},
         }

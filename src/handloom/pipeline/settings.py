@@ -17,7 +17,7 @@ from handloom.quality.limits import Limits
 from handloom.sources.mapping import Arm, ArmMapping, Model, Values
 from handloom.sources.videos import Source
 
-Recipe = Literal["hands", "robot", "umi"]
+Recipe = Literal["hands", "ego", "general", "umi", "robot"]
 
 
 class InputSettings(Tracking):
@@ -42,6 +42,9 @@ class InputSettings(Tracking):
 class Settings(InputSettings, Captioning):
     recipe: Recipe | None = None
     limits: dict[str, float] = Field(default_factory=dict)
+    exclude: Path | None = None
+    sample: int | None = Field(None, ge=1)
+    language_columns: bool | None = None  # default: in v3.0, for all recipes but hands
     videos: Path | None = None  # for annotations that come without them
     format: Literal["v2.1", "v3.0"] = "v2.1"
     fps: int | None = Field(None, ge=1, le=240)
@@ -98,7 +101,7 @@ class Settings(InputSettings, Captioning):
         """Without what a shared dataset must not show: paths and a server's address."""
 
         def cleaned(values: dict[str, Any]) -> dict[str, Any]:
-            for name in values.keys() & {*PATHS, "vlm", "vlm_model", "objects", "depth_model"}:
+            for name in values.keys() & {*PATHS, "vlm", "vlm_model", "objects", "review", "depth_model"}:
                 if text := values[name]:
                     values[name] = "a server" if urlsplit(text).netloc else public_name(text)
             return values

@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from handloom.episode import Clip, Episode
-from handloom.files import digest, write_json
+from handloom.files import atomic, digest, write_json
+from handloom.judges.matcher import Matcher
 from handloom.lerobot.stats import ImageStats, image_stats, sample_rows
 from handloom.pipeline.executor import Workers, in_order
 from handloom.quality import scores
@@ -19,6 +20,7 @@ from handloom.video.read import Picture
 from handloom.video.write import write
 
 VERSION = 2
+BLOCK_S = 60
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,46 @@ class StorePictures:
 
 @dataclass(frozen=True)
 class StoreScores:
-    """Measures a clip once, so that a changed limit needs no decoding."""
+    """Measures a clip once, so that a changed limit needs no decoding. Workers share a long one block by block."""
 
     folder: Path
     workers: Workers
+    _loaded: dict[str, Scores] = field(default_factory=dict)
 
     def __call__(self, episode: Episode, camera: str) -> Scores:
-        path = self.folder / f"scores-{digest(scores.VERSION, picture_key(episode, camera))}.npz"
-        if not path.exists():
-            self.workers.run(scores.measure, episode.clips[camera]).save(path)
-        return Scores.load(path)
+        key, clip = digest(scores.VERSION, episode.fps, picture_key(episode, camera)), episode.clips[camera]
+        if key not in self._loaded:
+            rows, paths, jobs = BLOCK_S * episode.fps, [], []
+            for start in range(0, len(episode), rows):
+                paths.append(self.folder / f"scores-{key}-{start}.npz")
+                if not (paths[-1].exists() and paths[-1].with_suffix(".jpegs").exists()):
+                    block = replace(clip, frames=clip.frames[max(start - 1, 0) : start + rows])
+                    jobs.append(
+                        self.workers.pool.submit(scores.measure, block, episode.fps, paths[-1], continues=start > 0)
+                    )
+            for job in jobs:
+                job.result()
+            self._loaded[key] = Scores.load(paths)
+        return self._loaded[key]
+
+
+@dataclass(frozen=True)
+class StoreEmbeddings:
+    """What the image-text model made of some glimpses."""
+
+    matcher: Matcher
+
+    def __call__(self, clip: Scores, glimpses: list[int]) -> np.ndarray:
+        path = clip.files[0].with_name(f"seen-{digest(clip.files[0].name, self.matcher.model)}.npz")
+        known = {}
+        if path.exists():
+            with np.load(path) as stored:
+                known = dict(zip(stored["numbers"].tolist(), stored["vectors"], strict=True))
+        if new := sorted(set(glimpses) - known.keys()):
+            known |= zip(new, self.matcher.pictures(map(clip.glimpse, new)), strict=True)
+            with atomic(path) as scratch:
+                np.savez(scratch, numbers=list(known), vectors=list(known.values()))
+        return np.array([known[number] for number in glimpses])
 
 
 def picture_key(episode: Episode, camera: str) -> str:

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from handloom.episode import HEAD, Episode, Rejection
-from handloom.errors import BadInput, HandloomError
+from handloom.errors import BadInput
 from handloom.files import digest
+from handloom.lerobot import layout
 from handloom.lerobot.hand_layout import HAND_FEATURES
 from handloom.lerobot.layout import Features, short_name
-from handloom.lerobot.paths import hub_id, locate
 from handloom.motion.result import Motion
-from handloom.pipeline.inputs import Inputs, Measurer, paths_of, refusal
+from handloom.pipeline.inputs import Measurer, refusal
 from handloom.pipeline.settings import InputSettings, Settings
 from handloom.pipeline.workspace import Workspace
 from handloom.quality.limits import Limits
 from handloom.sources.arms import Laid, NeedsMapping, lay_out
-from handloom.sources.find import find_inputs
+from handloom.sources.find import OF_ARMS, Exclusions
 from handloom.sources.logs import Log
 from handloom.sources.videos import Source
 from handloom.video.probe import probe
@@ -26,34 +26,6 @@ from handloom.video.probe import probe
 SOURCE_PREFIX = "source."
 HUMAN = "human_hands"
 SAME_RATE = 0.02  # 59.94 counts as 60, so that no step is shorter than the others
-
-
-def gather_sources(inputs: Inputs, settings: Settings) -> tuple[list[Source], Settings]:
-    """With the recipe filled in."""
-    paths = paths_of(inputs)
-    # `videos/take.mp4` looks like a Hub id too, so a plain id counts only where robots' logs are expected.
-    on_hub = [hub_id(path) and (":" in str(path) or settings.recipe in ("robot", "umi")) for path in paths]
-    fetched = {locate(path): path for path, remote in zip(paths, on_hub, strict=True) if remote}
-    local = [path for path, remote in zip(paths, on_hub, strict=True) if not remote]
-
-    def mapping(path: Path) -> Any:
-        return settings.for_input(Source(path, "", "")).arms
-
-    sources = find_inputs([*local, *fetched], settings.recipe, mapping, settings.videos)
-    sources = [
-        replace(source, name=f"{(hub_id(fetched[source.path]) or ('',))[0]}#{source.part}")
-        if source.path in fetched
-        else source
-        for source in sources
-    ]
-    if not sources:
-        raise HandloomError(f"{paths[0]}: holds no episodes. Check the path.")
-    settings.check_patterns(sources)
-    kinds = {source.recipe: source for source in sources if source.recipe}
-    if len(kinds) > 1 and not settings.recipe:
-        described = " and ".join(f"{source.name} is for the recipe {kind}" for kind, source in kinds.items())
-        raise HandloomError(f"{described}. They belong in two datasets, unless --recipe names one for both.")
-    return sources, settings.model_copy(update={"recipe": settings.recipe or next(iter(kinds), "robot")})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,17 +55,24 @@ class Loaded:
 def load(source: Source, content_id: str, settings: Settings) -> Loaded:
     assert source.load
     log, own = source.load(), settings.for_input(source)
-    laid = (
-        None
-        if settings.recipe == "hands"
-        else lay_out(log, own.arms, own.model, Limits.given(settings.limits).sentinel)
+    laid, features = (
+        None,
+        HAND_FEATURES if settings.recipe == "hands" or (settings.recipe == "ego" and log.hands) else {},
     )
-    columns, features = (laid.columns, dict(laid.features)) if laid else (dict(log.columns), HAND_FEATURES)
+    columns = dict(log.columns) if layout.JOINTS in log.columns and settings.recipe in ("hands", "ego") else {}
+    if settings.recipe in OF_ARMS:
+        laid = lay_out(log, own.arms, own.model, Limits.given(settings.limits).sentinel)
+        columns, features = laid.columns, dict(laid.features)
+    elif not log.clips or (settings.recipe == "hands" and not (columns or log.hands)):
+        raise BadInput(
+            "no_hands" if log.clips else "no_video", f"has no {'poses of hands' if log.clips else 'camera'}."
+        )
     for name, values in log.columns.items() if laid else ():
         if not (laid and laid.modality is not None and name in laid.features):
             key = SOURCE_PREFIX + name.removeprefix(SOURCE_PREFIX).strip("/").replace("/", ".")
             columns[key] = values
             features[key] = {"dtype": values.dtype.name, "shape": [values.shape[1]], "names": log.names.get(name)}
+    told = log.spans if settings.source_captions is not False else ()
     cameras, fps = _cameras(log, own), own.source_fps or log.fps
     episode = Episode(
         source=source.name,
@@ -102,13 +81,19 @@ def load(source: Source, content_id: str, settings: Settings) -> Loaded:
         start_row=0,
         clips={name: log.clips[key] for name, key in cameras.items()},
         columns=columns,
-        origin={**log.origin, "cameras": cameras} | ({"task": log.task} if log.task else {}),
+        origin={**log.origin, "cameras": cameras}
+        | ({"task": log.task} if log.task and (laid or (told and settings.recipe != "hands")) else {}),
     )
-    spans = [replace(span, id=episode.span(span.start, span.stop, span.hand).id) for span in log.spans]
+    spans = [replace(span, id=episode.span(span.start, span.stop, span.hand).id) for span in told]
     episode = replace(episode, spans=tuple(spans))
     if abs(episode.fps / fps - 1) > SAME_RATE:
         episode = episode.at_rate(episode.fps, fps)
     return Loaded(episode, features, log, laid)
+
+
+def real_task(source: Source, loaded: Loaded, settings: Settings) -> str | None:
+    """Not one that was made of a folder's name."""
+    return settings.for_input(source).task or (loaded.log.task if loaded.log.spans else None)
 
 
 def _cameras(log: Log, settings: InputSettings) -> dict[str, str]:
@@ -128,7 +113,9 @@ def _cameras(log: Log, settings: InputSettings) -> dict[str, str]:
 class Surveyor:
     measurer: Measurer
     workspace: Workspace
+    excluded: Exclusions
     example: str | None = None  # a draft of the mapping that some input needs
+    durations_s: dict[Source, float] = field(default_factory=dict)  # of those refused, where known
     _shared: dict[str, Features] = field(default_factory=dict)
 
     def survey(self, sources: list[Source]) -> tuple[dict[str, Surveyed], dict[Source, Rejection]]:
@@ -141,9 +128,12 @@ class Surveyor:
                 refused[source] = result
             elif (first := surveyed.setdefault(result.content_id, result)) is not result:
                 refused[source] = refusal(source, BadInput("duplicate", f"is a copy of {first.source.name}."))
+                self.durations_s[source] = result.duration_s
         return surveyed, refused
 
     def _look(self, source: Source) -> Surveyed:
+        if source in self.excluded:
+            raise BadInput("excluded", "is on the list of exclusions.")
         if not source.load:
             return self._track(source)
         try:
@@ -159,7 +149,7 @@ class Surveyor:
             fps=episode.fps,
             sizes={name: (clip.video.width, clip.video.height) for name, clip in episode.clips.items()},
             features=self._shared.setdefault(digest(loaded.features), loaded.features),
-            robot=loaded.log.robot if loaded.laid else HUMAN,
+            robot=loaded.log.robot if loaded.laid else HUMAN if loaded.features else None,
             modality=loaded.laid.modality if loaded.laid else None,
         )
 

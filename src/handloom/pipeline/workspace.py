@@ -59,6 +59,10 @@ class Workspace:
         self.settle()
         return kept
 
+    def keep_sample(self, staging: Path) -> Path:
+        shutil.rmtree(self.folder / "sample", ignore_errors=True)
+        return staging.rename(self.folder / "sample")
+
     def settle(self) -> None:
         """Finishes a swap, or undoes one that a kill cut in half."""
         outgoing, trash = self.folder / "outgoing", self.folder / "trash"

@@ -7,20 +7,31 @@ from jaxtyping import Bool, UInt8
 
 THUMBNAIL = (32, 24)
 CODEC_NOISE = 3  # levels by which a thumbnail of an unchanged picture varies from one keyframe to the next
-_FULL_RANGE = np.clip((np.arange(256) - 16) * 255 / 219, 0, 255).round().astype(np.uint8)
+FULL_RANGE = 2  # FFmpeg's number
+_STRETCHED = np.clip((np.arange(256) - 16) * 255 / 219, 0, 255).round().astype(np.uint8)
 
 
-def small_gray(picture: av.VideoFrame | np.ndarray, size: tuple[int, int] = THUMBNAIL) -> UInt8[np.ndarray, "y x"]:
-    """Black is 0 and white 255. A video frame's brightness is read where it lies, with no conversion of colours."""
+def brightness(picture: av.VideoFrame | np.ndarray) -> tuple[UInt8[np.ndarray, "y x"], bool]:
+    """And whether black is 0 in it. A video frame's is read where it lies, with no conversion of colours."""
     if isinstance(picture, np.ndarray):
-        return cv2.resize(picture if picture.ndim == 2 else picture.max(2), size, interpolation=cv2.INTER_AREA)
-    if picture.format.name not in ("yuv420p", "yuv422p", "yuv444p", "nv12"):
-        return small_gray(picture.to_ndarray(format="gray"), size)
+        return cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), True
+    if picture.format.name not in ("yuv420p", "yuv422p", "yuv444p", "yuvj420p", "nv12"):
+        return picture.to_ndarray(format="gray").astype(np.uint8, copy=False), True
     plane = picture.planes[0]
-    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, plane.line_size)[:, : plane.width]
+    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, plane.line_size)
+    return rows[:, : plane.width], picture.color_range == FULL_RANGE
+
+
+def to_full_range(gray: UInt8[np.ndarray, "y x"]) -> UInt8[np.ndarray, "y x"]:
+    return cv2.LUT(gray, _STRETCHED)
+
+
+def small_gray(picture: av.VideoFrame | np.ndarray) -> UInt8[np.ndarray, "y x"]:
+    plane, is_full = brightness(picture)
     # Sampling and then averaging by a whole factor is many times faster than averaging every pixel.
-    gray = small_gray(cv2.resize(rows, (4 * size[0], 4 * size[1]), interpolation=cv2.INTER_LINEAR), size)
-    return gray if picture.color_range == 2 else cv2.LUT(gray, _FULL_RANGE)
+    sampled = cv2.resize(plane, (4 * THUMBNAIL[0], 4 * THUMBNAIL[1]))
+    gray = cv2.resize(sampled, THUMBNAIL, interpolation=cv2.INTER_AREA)
+    return gray if is_full else to_full_range(gray)
 
 
 def black(thumbnails: UInt8[np.ndarray, "time y x"], level: float) -> Bool[np.ndarray, " time"]:

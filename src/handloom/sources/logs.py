@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,8 +13,18 @@ from handloom.errors import BadInput
 from handloom.sources.mapping import ArmMapping
 from handloom.video.probe import COPY_AGAIN
 
+if TYPE_CHECKING:
+    from handloom.sources.corpora.samples import Sample
+
 SOURCE = "source"  # as the author of a caption
 MAX_VALUES = 1 << 28  # in one array of one episode
+
+
+class Hands(NamedTuple):
+    """NaN where unknown."""
+
+    world_from_camera: np.ndarray  # time, 4, 4
+    joints_world: np.ndarray  # time, 2, 21, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +40,7 @@ class Log:
     modality: Mapping[str, Any] | None = None  # given where its state and action are joints that can stay as they are
     sample: Mapping[str, np.ndarray] = field(default_factory=dict)  # from the whole source, to tell units by
     valid: Mapping[str, np.ndarray] = field(default_factory=dict)  # the source's flags by role: one for each arm
+    hands: Hands | None = None  # as the head camera saw them
     task: str | None = None
     spans: tuple[Span, ...] = ()  # their ids are given later
     robot: str | None = None
@@ -57,13 +68,16 @@ class Take:
     recipe: str
     part: str = ""
     files: tuple[Path, ...] = ()  # where they are not just `path`
+    corpus: str = ""  # for the inventory; default: the recipe
+    label: str | None = None  # tells it from the other takes of its path, where `part` does not
+    sample: "Sample | None" = None  # where it is a stretch of a plain video
 
 
-def refused(path: Path, recipe: str, rule: str, finding: str, part: str = "") -> Take:
+def refused(path: Path, recipe: str, rule: str, finding: str, part: str = "", corpus: str = "") -> Take:
     def load() -> NoReturn:
         raise BadInput(rule, finding)
 
-    return Take(path, load, recipe, part)
+    return Take(path, load, recipe, part, corpus=corpus)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from handloom.sources.corpora.samples import Sample
     from handloom.sources.logs import Log
 
 SUFFIXES = {
@@ -28,6 +29,8 @@ class Source:
     stem: str  # names files about this video; unique among the inputs
     part: str = ""  # which episode, where `path` holds many
     recipe: str = "hands"  # the one that suits its kind
+    corpus: str = "videos"
+    samples: tuple["Sample", ...] = field(default=(), compare=False)  # what a corpus says of it
     files: tuple[Path, ...] = field(default=(), compare=False)  # all that it is read from
     load: Callable[[], "Log"] | None = field(default=None, compare=False)
 

@@ -1,7 +1,7 @@
 """Streaming decode to upright, square-pixel, 8-bit SDR pictures."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -47,12 +47,24 @@ def read(
     canvas: tuple[int, int] | None = None,
 ) -> Iterator[Picture]:
     """Yields `frames` (default: all), which may repeat, scaled to `size` and centred on a black `canvas`."""
-    to_rgb, convert, picture, shown = Chain(TO_RGB), None, None, None
+    convert, picture, shown = to_picture(video, size or (video.width, video.height), canvas), None, None
     for frame in stored_frames(video, frames):
         if picture is None or frame is not shown:
-            convert = convert or Chain(_filters(video, frame, size or (video.width, video.height), canvas))
-            picture, shown = Picture(convert(frame), to_rgb), frame
+            picture, shown = convert(frame), frame
         yield picture
+
+
+def to_picture(
+    video: Video, size: tuple[int, int], canvas: tuple[int, int] | None = None
+) -> Callable[[av.VideoFrame], Picture]:
+    to_rgb, convert = Chain(TO_RGB), None
+
+    def converted(frame: av.VideoFrame) -> Picture:
+        nonlocal convert
+        convert = convert or Chain(_filters(video, frame, size, canvas))
+        return Picture(convert(frame), to_rgb)
+
+    return converted
 
 
 def stored_frames(video: Video, frames: Int[np.ndarray, " row"] | None = None) -> Iterator[av.VideoFrame]:

@@ -83,7 +83,7 @@ class _Dataset:
         return captions
 
     def takes(self) -> Iterator[Take]:
-        reader, recipe = self.reader, "umi" if self.hand_held else "robot"
+        reader, recipe = self.reader, "umi" if self.hand_held else "robot" if self.channels else "general"
         listed = reader.meta.lines(EXCLUSIONS, "episode_index") if (self.root / EXCLUSIONS).is_file() else ()
         excluded = {line["episode_index"]: line.get("reason") or "no reason given" for line in listed}
         for entry in reader.listed:

@@ -1,0 +1,1 @@
+"""Readers of video corpora, as they lie when downloaded."""
