@@ -24,6 +24,7 @@ test: install
 .peers/lerobot-0.6.1: PACKAGES = "lerobot[training]==0.6.1"
 .peers/mediapipe: PACKAGES = mediapipe==0.10.21
 .peers/lerobot-doctor: PACKAGES = lerobot-doctor==0.2.0
+.peers/data-juicer: PACKAGES = py-data-juicer==1.6.1 "scenedetect[opencv-headless]<0.7" av torch ray "jsonargparse<4.46"
 .peers/%: | install
 	$(BIN)/uv venv --quiet --clear --relocatable --python "$$($(BIN)/python tests/peers/find_python.py 3.12)" $@.new
 	$(BIN)/uv pip install --quiet --python $@.new $(PACKAGES)
@@ -39,5 +40,5 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install .peers/mediapipe .peers/lerobot-0.6.1 .peers/lerobot-doctor
+bench: install .peers/mediapipe .peers/lerobot-0.6.1 .peers/lerobot-doctor .peers/data-juicer
 	$(BIN)/python -m bench $(ONLY)

@@ -3,7 +3,20 @@ import os
 import sys
 from pathlib import Path
 
-PARTS = ("motion", "camera", "cuts", "objects", "speed", "scale", "tools", "episodes")
+PARTS = (
+    "motion",
+    "camera",
+    "cuts",
+    "objects",
+    "speed",
+    "scale",
+    "tools",
+    "episodes",
+    "flaws",
+    "filters",
+    "scores",
+    "streams",
+)
 
 if not os.environ.get("HANDLOOM_TEST_DATA"):
     sys.exit("Set HANDLOOM_TEST_DATA to the folder of recordings. docs/benchmarks.md says what it holds.")

@@ -117,3 +117,14 @@ def meta(root, name):
 
 def contents(root):
     return {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def walk(seed, rows, height=120):
+    """A camera that never rests, over a floor of coloured tiles with sharp edges."""
+    rng, width = np.random.default_rng(seed), height * 4 // 3
+    tiles = sum(np.kron(rng.uniform(0, 1, (360 // n, 360 // n, 1)), np.ones((n, n, 3))) for n in (3, 12, 60))
+    floor = np.kron(tiles * rng.uniform(70, 85, 3), np.ones((height // 120, height // 120, 1))).astype(np.uint8)
+    corners = (height * (0.8 + 0.7 * np.array([np.sin(np.arange(rows) / 40), np.cos(np.arange(rows) / 40)]))).astype(
+        int
+    )
+    return [np.ascontiguousarray(floor[y : y + height, x : x + width]) for x, y in corners.T]

@@ -177,7 +177,7 @@ def wandering(seed, rows, fps):
 
 def seen_from(path, side=96):
     """A patterned wall, 0.6 m in front of the origin."""
-    wall = cv2.resize(np.random.default_rng(0).integers(0, 255, (40, 40, 3), np.uint8), (800, 800), interpolation=2)
+    wall = cv2.resize(np.random.default_rng(0).integers(0, 255, (40, 40, 3), np.uint8), (800, 800), interpolation=0)
     lens = np.array([[side / 2, 0, side / 2], [0, side / 2, side / 2], [0, 0, 1]])
     on_wall = np.array([[0.005, 0, -2], [0, 0.005, -2], [0, 0, 0.6]])
     return np.array(

@@ -1,6 +1,7 @@
 """A stand-in for an OpenAI-compatible server, on loopback."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,7 +16,32 @@ def prompt_of(request):
     return content if isinstance(content, str) else content[-1]["text"]
 
 
+def subtask(start_s, end_s, short, **fields):
+    texts = {"scene": "A kitchen.", "lighting": "Daylight", "action_short": short}
+    texts |= {"action_medium": f"They {short}.", "action_detail": f"With the right hand, they {short}."}
+    return {
+        "start_time": start_s,
+        "end_time": end_s,
+        "segment_type": "manipulation",
+        "visual_clear": True,
+        **texts,
+        **fields,
+    }
+
+
+def reply(*parts, **fields):
+    return json.dumps({"content": "real", "task_completed": "unknown", "subtasks": parts} | fields)
+
+
+def subtasks(request):
+    """Two halves."""
+    end_s = float(re.search(r"from 0 to ([\d.]+\d)", prompt_of(request))[1])
+    return reply(subtask(0, end_s / 2, "reach for the cup"), subtask(end_s / 2, end_s, "lift the cup"))
+
+
 def sensible(request):
+    if "subtasks" in prompt_of(request):
+        return subtasks(request)
     if images_in(request):
         return json.dumps({"think": "a hand", "action": "Pick up the orange."})
     return json.dumps({"rephrasings": [f"{verb} the orange." for verb in ("Lift", "Grab", "Take", "Get", "Grasp")]})

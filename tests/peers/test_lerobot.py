@@ -11,7 +11,7 @@ import pytest
 import handloom
 from handloom.lerobot import formats
 from handloom.lerobot.read import Reader
-from tests.footage import labelled_clip, meta, number_of, records
+from tests.footage import encode, labelled_clip, meta, number_of, records, walk
 
 pytestmark = pytest.mark.peers
 RELEASES = {"v2.1": "0.3.3", "v3.0": "0.6.1"}
@@ -64,11 +64,22 @@ def test_real_footage_loads(data, tmp_path, monkeypatch, pattern):
     load(summary.out, "v2.1", tmp_path, monkeypatch)
 
 
+def test_lerobot_finds_the_subtask_of_each_row(tmp_path, monkeypatch, vlm):
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "cache"))
+    clip = encode(tmp_path / "a.mp4", walk(0, 120))
+    root = handloom.curate(clip, tmp_path / "out", recipe="ego", review="none", vlm=vlm.url, format="v3.0").out
+    result = official("v3.0", "python", Path(__file__).with_name("subtasks_with_lerobot.py"), root)
+    texts = ["They reach for the cup."] * 60 + ["They lift the cup."] * 60
+    assert json.loads(result.stdout.splitlines()[-1]) == [[text, text] for text in texts]
+
+
 @pytest.mark.parametrize("version", RELEASES)
 def test_the_official_trainer_takes_ten_steps(tmp_path, monkeypatch, version):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "cache"))
     clip = labelled_clip(tmp_path / "a.mp4")
-    root = handloom.curate(clip, tmp_path / "out", objects="none", motion=tmp_path, format=version).out
+    root = handloom.curate(
+        clip, tmp_path / "out", objects="none", motion=tmp_path, format=version, language_columns=True
+    ).out
     flags = f"""--dataset.repo_id=local/hands --dataset.root={root} --dataset.video_backend=pyav --policy.type=act
         --policy.device=cpu --policy.push_to_hub=false --policy.pretrained_backbone_weights=null --steps=10
         --batch_size=2 --num_workers=0 --log_freq=10 --save_checkpoint=false --output_dir={tmp_path / "run"}"""

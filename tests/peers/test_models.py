@@ -14,7 +14,7 @@ from tenacity import retry, stop_after_delay, wait_fixed
 import handloom
 from handloom.judges.local import Local
 from handloom.judges.server import Server
-from tests.footage import SCENE
+from tests.footage import SCENE, encode, records, walk
 
 pytestmark = pytest.mark.peers
 
@@ -48,6 +48,11 @@ def test_a_real_openai_compatible_server_answers_our_client(tmp_path):
                     "Name the colour, in one word.", [np.full((64, 64, 3), (255, 0, 0), "u1")] * 2
                 ).lower()
             )
+            clip = encode(tmp_path / "a.mp4", walk(0, 45))
+            flags = {"vlm": f"http://127.0.0.1:{port}", "vlm_model": model, "vlm_images": 1, "review": "none"}
+            summary = handloom.curate(clip, tmp_path / "out", recipe="ego", **flags)
+            assert list((tmp_path / "out.work/captions").rglob("*.json"))
+            assert all(0 < len(span["caption"]) < 400 for span in records(summary.out, "spans"))
         finally:
             process.kill()
 

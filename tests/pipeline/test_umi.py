@@ -43,7 +43,7 @@ def test_drift_and_a_lost_track_are_masked_and_the_video_stays(curate):
     pictures, path = logs.seen_from(path), path.copy()
     path[:, 0] += 0.05 * np.clip(np.arange(ROWS) - 100, 0, 60) / FPS
     path[30:36], path[200, 1] = 1e9, 0.9
-    summary, masked = curate(path, pictures)
+    summary, masked = curate(path, pictures, limits={"flaw_s": 3})  # so sudden a stop looks like a freeze
     found = {each.rule: each for each in summary.rejections}
     assert (found.keys(), summary.episodes[0]["length"]) == ({"sentinel", "drift", "position_jump"}, ROWS)
     assert (found["drift"].start_s, found["drift"].end_s, found["drift"].measured) == pytest.approx(

@@ -155,7 +155,7 @@ def _limits(pairs: list[str] | None) -> dict[str, str]:
 def check(
     datasets: Datasets,
     as_json: Annotated[bool, typer.Option("--json", help="Print every finding as JSON.")] = False,
-    video: Annotated[bool, typer.Option(" /--no-video", " /--no-videos", help="Only tables and metadata.")] = True,
+    no_video: Annotated[bool, typer.Option("--no-video", "--no-videos", help="Only tables and metadata.")] = False,
     limit: Limit = None,
     workers: WorkerCount = None,
 ) -> None:
@@ -164,7 +164,9 @@ def check(
 
     try:
         with progress_bar() as progress:
-            checked = handloom.check(datasets, video=video, limits=_limits(limit), workers=workers, progress=progress)
+            checked = handloom.check(
+                datasets, video=not no_video, limits=_limits(limit), workers=workers, progress=progress
+            )
     except HandloomError as error:
         raise typer.BadParameter(str(error)) from error  # status 1 would mean defects
     reports.print_checked(checked, as_json)

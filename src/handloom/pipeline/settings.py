@@ -1,5 +1,6 @@
 """The settings of a run: defaults, then a TOML file, then flags."""
 
+import math
 import tomllib
 from difflib import get_close_matches
 from functools import cache
@@ -41,7 +42,7 @@ class InputSettings(Tracking):
 
 class Settings(InputSettings, Captioning):
     recipe: Recipe | None = None
-    limits: dict[str, float] = Field(default_factory=dict)
+    limits: dict[str, Annotated[float, Field(allow_inf_nan=True)]] = Field(default_factory=dict)
     exclude: Path | None = None
     sample: int | None = Field(None, ge=1)
     language_columns: bool | None = None  # default: in v3.0, for all recipes but hands
@@ -110,7 +111,9 @@ class Settings(InputSettings, Captioning):
             Path(key).name: cleaned(part.model_dump(mode="json", exclude_unset=True))
             for key, part in self.inputs.items()
         }
-        return cleaned(self.model_dump(mode="json", exclude={"workers", "vlm_key_env"})) | {"inputs": inputs}
+        limits = {name: value if math.isfinite(value) else "inf" for name, value in self.limits.items()}  # as JSON
+        values = cleaned(self.model_dump(mode="json", exclude={"workers", "vlm_key_env"}))
+        return values | {"inputs": inputs, "limits": limits}
 
 
 PATHS = [name for name, field in Settings.model_fields.items() if field.annotation == Path | None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import median_filter
 
 from handloom.episode import runs
 from handloom.quality.cameras import unchanged
@@ -15,7 +15,8 @@ from handloom.quality.scores import Scores
 FLICKER_S = 0.15  # a few good frames do not end a bad stretch
 CUT_NEIGHBOURS = 3
 MIN_CUT_LEVELS = 6
-MOVING_LEVELS = 0.5  # the mean change from one frame to the next of a picture that is clearly live
+# The mean change from one frame to the next: of a frozen picture, at most; of one coded again; of one that moves.
+IDENTICAL_LEVELS, REPEATED_LEVELS, MOVING_LEVELS = 0.08, 0.25, 0.5
 CHANGED_LEVELS = 12
 EVEN_LEVELS = 3
 
@@ -33,12 +34,16 @@ def _changes(scores: Scores) -> Float[np.ndarray, " time"]:
     return np.concatenate([[0], np.abs(np.diff(scores.pixels.astype(np.int16), axis=0)).mean(1)])
 
 
-def cuts(scores: Scores, limits: Limits) -> list[int]:
+def cuts(scores: Scores, fps: int, limits: Limits) -> list[int]:
     """The first row of each shot but the first. A cut changes the picture far more than the steps around it do."""
     changes = _changes(scores)
-    around = sliding_window_view(np.pad(changes, CUT_NEIGHBOURS), 2 * CUT_NEIGHBOURS + 1)
-    others = np.delete(around, CUT_NEIGHBOURS, 1).max(1)
-    return np.flatnonzero((changes > MIN_CUT_LEVELS) & (changes > limits.cut_ratio * others)).tolist()
+    fresh = np.flatnonzero(changes > REPEATED_LEVELS)  # footage of a low rate is often stored with repeated frames
+    found = []
+    for place in np.flatnonzero(changes[fresh] > MIN_CUT_LEVELS).tolist():
+        row, near = int(fresh[place]), fresh[max(place - CUT_NEIGHBOURS, 0) : place + CUT_NEIGHBOURS + 1]
+        others = changes[near[(near != row) & (np.abs(near - row) <= max(fps / 2, 1))]]
+        found += [row] * bool(changes[row] > limits.cut_ratio * others.max(initial=0))
+    return found
 
 
 def is_placeholder(scores: Scores) -> bool:
@@ -58,10 +63,15 @@ def unseeable(scores: Scores, fps: int, limits: Limits) -> Iterator[Stretch]:
     explained = np.zeros(len(scores), bool)
     if (share := 1 - float(scores.lit.mean())) > limits.borders:
         yield Stretch(0, len(scores), "borders", f"is {share:.0%} black borders.", share, limits.borders)
+    # Smooth surfaces score as low in focus as others do out of it, so a mild blur must stand out from its own video.
+    sharpness = scores.sharpness
+    blurred_below = float(
+        np.clip(limits.blur_drop * np.quantile(sharpness, 0.8), limits.blur_sharpness, 1.6 * limits.blur_sharpness)
+    )
     for rule, values, limit, words in (
         ("dark", scores.light, limits.dark_level, "is too dark"),
         ("occluded", scores.detail, limits.occluded_detail, "shows next to nothing: the lens may be covered"),
-        ("blur", scores.sharpness, limits.blur_sharpness, "is blurred"),
+        ("blur", sharpness, blurred_below, "is blurred"),
     ):
         for start, stop in _lasting((values < limit) & ~explained, fps, limits.flaw_s):
             explained[start:stop] = True
@@ -69,13 +79,20 @@ def unseeable(scores: Scores, fps: int, limits: Limits) -> Iterator[Stretch]:
 
 
 def frozen(scores: Scores, fps: int, limits: Limits) -> Iterator[Stretch]:
-    """A scene comes to rest gradually. A stream that hangs stops in mid-motion, and jumps ahead after."""
+    """A scene comes to rest and starts again gradually. A stream that hangs stops in mid-motion, or jumps ahead."""
     changes, reach = _changes(scores), max(2, round(0.2 * fps))
-    for start, stop in unchanged(scores.thumbnails, max(3, round(limits.flaw_s * fps)) + 1):
-        before, inside = changes[max(start - reach + 1, 1) : start + 1], changes[start + 1 : stop]
-        sides = [np.median(each) for each in (before, changes[stop : stop + reach]) if len(each)]
-        if sides and max(sides) > MOVING_LEVELS and np.median(inside) < 0.1 * max(sides):
-            yield Stretch(start + 1, stop, "frozen", "repeats one picture.", (stop - start) / fps, limits.flaw_s)
+    least = max(3, round(min(limits.flaw_s * fps, len(scores))))
+    for first, last in unchanged(scores.thumbnails, least + 1):
+        # A codec goes on refining a picture that stands, so only most steps are nothing.
+        same = first + 1 + np.flatnonzero(changes[first + 1 : last] < IDENTICAL_LEVELS)
+        if not len(same) or (stop := int(same[-1]) + 1) - (start := int(same[0])) < least:
+            continue
+        sides = (changes[max(start - reach, 1) : start], changes[stop + 1 : stop + 1 + reach])
+        before, after = (float(np.median(each)) if len(each) else 0.0 for each in sides)
+        is_alive = min(before, after) > IDENTICAL_LEVELS / 2
+        jumps = is_alive and changes[stop] > max(2 * MOVING_LEVELS, 4 * after)
+        if 2 * len(same) > stop - start and (jumps or max(before, after) > MOVING_LEVELS):
+            yield Stretch(start, stop, "frozen", "repeats one picture.", (stop - start) / fps, limits.flaw_s)
 
 
 def never_changes(scores: Scores) -> bool:
@@ -98,7 +115,10 @@ def activity(scores: Scores, fps: int, start: int, stop: int) -> Float[np.ndarra
 def still(
     scores: Scores, fps: int, limits: Limits, shot: tuple[int, int], rule: str, limit: float
 ) -> Iterator[Stretch]:
-    shares = activity(scores, fps, *shot)
+    # A boat that drifts by does not make a view come alive for a moment.
+    shares = median_filter(
+        activity(scores, fps, *shot), min(round(min(limits.still_s, 60) * fps), shot[1] - shot[0]) | 1
+    )
     for start, stop in _lasting(shares < limit, fps, limits.still_s):
         measured = float(np.median(shares[start:stop]))
         yield Stretch(shot[0] + start, shot[0] + stop, rule, "shows next to no motion.", measured, limit)

@@ -30,10 +30,11 @@ class Limits:
     cut_ratio: float = 2.5  # a cut's change of the picture, against the largest around it
     dark_level: float = 40
     occluded_detail: float = 3.5
-    blur_sharpness: float = 0.14
+    blur_sharpness: float = 0.11
+    blur_drop: float = 0.55  # against the video's own sharpness
     borders: float = 0.8
     flaw_s: float = 0.4  # a shorter stretch of any of these is let pass
-    static_share: float = 0.015  # of the picture, that must change within a second
+    static_share: float = 0.025  # of the picture, that must change within a second
     idle_share: float = 0.003
     still_s: float = 3
     shortest_s: float = 1

@@ -18,7 +18,8 @@ VERSION = 2
 SIDE_PX = 320  # every video is measured at this size, so that no limit depends on its own
 CELLS = 6  # along each side
 GLIMPSE_HZ, GLIMPSE_SIDE_PX = 2, 448
-ROUNDING_NOISE = 0.8  # the fine detail of a smooth picture of whole numbers
+# The fine detail that rounding gives a smooth cell, by that of the finest. It is most where only gentle slopes are left.
+FINEST, ROUNDING_NOISE = (2.5, 3.6), (1.4, 0.8)
 BORDER_LEVEL = 10
 
 
@@ -92,7 +93,8 @@ class Scores:
         """Fine against coarse detail, where there is any. It is about 0.4 in focus, whatever the scene and light."""
         fine, coarse = (each[:, self._cells].astype(np.float32) for each in (self.fine, self.coarse))
         busiest = np.argsort(coarse, 1)[:, coarse.shape[1] // 3 :]
-        ratios = np.take_along_axis(np.maximum(fine - ROUNDING_NOISE, 0) / (coarse + 1), busiest, 1)
+        noise = np.interp(np.quantile(fine, 0.9, 1, keepdims=True), FINEST, ROUNDING_NOISE)
+        ratios = np.take_along_axis(np.maximum(fine - noise, 0) / (coarse + 1), busiest, 1)
         return np.quantile(ratios, 0.6, 1)
 
 
