@@ -2,7 +2,12 @@ import re
 import tomllib
 from pathlib import Path
 
+import pytest
+
+from handloom.lerobot.findings import RULES
 from handloom.pipeline.settings import Settings
+from handloom.quality.limits import Limits
+from handloom.sources.mapping import ArmMapping
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,9 +19,19 @@ def test_the_settings_table_lists_every_setting_and_its_example_is_valid():
     assert Settings(**tomllib.loads(re.search(r"```toml(.*?)```", page, re.DOTALL)[1])).fps == 15
 
 
+def test_every_rule_and_limit_is_listed_and_the_example_mapping_is_valid():
+    pages = {name: (ROOT / f"docs/{name}.md").read_text() for name in ("datasets", "limits", "robots")}
+    assert not RULES.keys() - set(re.findall(r"`(\w+)`", pages["datasets"] + pages["limits"]))
+    rows = [line.split("|")[2:4] for line in pages["limits"].splitlines() if re.match(r"\|[^|]*\| `", line)]
+    listed = {n.strip(" `"): float(d) for row in rows for n, d in zip(*(cell.split(",") for cell in row), strict=True)}
+    assert listed == pytest.approx(vars(Limits()), rel=1e-3)
+    assert ArmMapping(**tomllib.loads(re.search(r"```toml(.*?)```", pages["robots"], re.DOTALL)[1])).selects
+
+
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower(), f"{page.name}: {anchor}"
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], f"{page}: {anchor}"

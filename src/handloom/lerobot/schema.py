@@ -30,10 +30,8 @@ def dtype_of(column: pa.Array) -> str:
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
-    """0 for a missing one. Arrow's own functions take longer to import than a small dataset takes to check."""
-    if lists.null_count:
-        return np.asarray(lists.value_lengths().fill_null(0))
-    return np.full(len(lists), lists.type.list_size) if hasattr(lists.type, "list_size") else np.diff(lists.offsets)
+    """0 for a missing one."""
+    return np.asarray(lists.value_lengths().fill_null(0))
 
 
 def _stored(column: pa.Array) -> tuple[str, tuple[int, ...]]:

@@ -85,14 +85,17 @@ def frozen(scores: Scores, fps: int, limits: Limits) -> Iterator[Stretch]:
     for first, last in unchanged(scores.thumbnails, least + 1):
         # A codec goes on refining a picture that stands, so only most steps are nothing.
         same = first + 1 + np.flatnonzero(changes[first + 1 : last] < IDENTICAL_LEVELS)
-        if not len(same) or (stop := int(same[-1]) + 1) - (start := int(same[0])) < least:
+        if len(same) <= (last - first) / 2:
             continue
-        sides = (changes[max(start - reach, 1) : start], changes[stop + 1 : stop + 1 + reach])
-        before, after = (float(np.median(each)) if len(each) else 0.0 for each in sides)
-        is_alive = min(before, after) > IDENTICAL_LEVELS / 2
-        jumps = is_alive and changes[stop] > max(2 * MOVING_LEVELS, 4 * after)
-        if 2 * len(same) > stop - start and (jumps or max(before, after) > MOVING_LEVELS):
-            yield Stretch(start, stop, "frozen", "repeats one picture.", (stop - start) / fps, limits.flaw_s)
+        sides = (
+            changes[max(same[0] - reach, 1) : same[0]],
+            changes[same[-1] + 2 :][:reach],
+            changes[last + 1 :][:reach],
+        )
+        before, after, resumed = (float(np.median(each)) if len(each) else 0.0 for each in sides)
+        jumps = min(before, resumed) > IDENTICAL_LEVELS / 2 and changes[last] > max(2 * MOVING_LEVELS, 4 * resumed)
+        if jumps or max(before, after) > MOVING_LEVELS:
+            yield Stretch(first + 1, last, "frozen", "repeats one picture.", (last - first - 1) / fps, limits.flaw_s)
 
 
 def never_changes(scores: Scores) -> bool:

@@ -18,7 +18,7 @@ VERSION = 2
 SIDE_PX = 320  # every video is measured at this size, so that no limit depends on its own
 CELLS = 6  # along each side
 GLIMPSE_HZ, GLIMPSE_SIDE_PX = 2, 448
-# The fine detail that rounding gives a smooth cell, by that of the finest. It is most where only gentle slopes are left.
+# The fine detail that rounding gives a smooth cell, by that of the finest. It is most where only slopes are left.
 FINEST, ROUNDING_NOISE = (2.5, 3.6), (1.4, 0.8)
 BORDER_LEVEL = 10
 
