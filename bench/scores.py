@@ -15,16 +15,16 @@ from handloom.video.probe import probe
 from handloom.video.read import stored_frames
 
 CLIPS = ("egodex/insert_remove_2.mp4", "ego/hawor_carry_plate.mp4")
-REPEATS = 5
+REPEATS = 9
 
 
-def cpu_s(job: Callable[[], object]) -> float:
-    times_s = []
-    for _ in range(REPEATS):
-        start_s = time.process_time()
+def cpu_s(*jobs: Callable[[], object]) -> list[float]:
+    """The median of each. They take turns, so that a machine's changing load falls on all alike."""
+    ticks_s = [time.process_time()]
+    for job in jobs * REPEATS:
         job()
-        times_s.append(time.process_time() - start_s)
-    return float(np.median(times_s))
+        ticks_s.append(time.process_time())
+    return list(np.median(np.diff(ticks_s).reshape(REPEATS, -1), 0))
 
 
 def judge(clip: Clip, path: Path) -> None:
@@ -38,8 +38,10 @@ def judge(clip: Clip, path: Path) -> None:
 def compare(path: Path) -> None:
     video = probe(path)
     with scratch() as folder:
-        decode_s = cpu_s(lambda: sum(1 for _ in stored_frames(video)))
-        ours_s = cpu_s(lambda: judge(Clip.plain(video, np.arange(len(video))), folder / "scores.npz"))
+        decode_s, ours_s = cpu_s(
+            lambda: sum(1 for _ in stored_frames(video)),
+            lambda: judge(Clip.plain(video, np.arange(len(video))), folder / "scores.npz"),
+        )
         peer = timed(PEERS / "data-juicer/bin/python", Path(__file__).with_name("with_data_juicer.py"), path, folder)
     peer_s = float(peer.output.split()[-1])
     decode_ms, ours_ms, peer_ms = (1e3 * each / len(video) for each in (decode_s, ours_s, peer_s))

@@ -259,7 +259,13 @@ def saved(rows, encoding="utf-8", **dialect):
         ("M.CSV", saved([[cell.replace("0.5", "0,5") for cell in row] for row in TABLE], delimiter=";")),
         ("m.txt", saved(TABLE, "utf-16", delimiter="\t")),
         ("m.csv", saved([["My clips"], [], [" Path", "CAPTION ", "Start (s)", "End (s)"], [""] * 4, *TABLE[1:], []])),
-        ("m.csv", saved([TABLE[0], [*TABLE[1][:2], "0:00:00.5", "0:02"], ["sub\\b.mp4"]], lineterminator="\r")),
+        (
+            "m.csv",
+            saved(
+                [TABLE[0], ["a.mp4", f"\x1b[32m{TABLE[1][1]}\0", "0:00:00.5", "0:02"], ["sub\\b.mp4"]],
+                lineterminator="\r",
+            ),
+        ),
         ("m.jsonl", "\n\n".join(json.dumps(dict(zip(TABLE[0], row, strict=True))) for row in TABLE[1:]).encode()),
     ],
     ids=["bom", "semicolons", "utf16", "title", "clock", "jsonl"],

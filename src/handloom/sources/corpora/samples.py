@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from handloom.video.probe import probe
 MAX_RATE = 60
 OVERRUN_S = 0.5  # annotators' last segment often ends a little after the video
 INSTANT_REACH_S = 2.0
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f]")
 
 
 class Note(NamedTuple):
@@ -48,7 +50,7 @@ class Sample:
 
 
 def whole(text: str | None) -> list[Note]:
-    return [Note(0, np.inf, words)] if (words := " ".join((text or "").split())) else []
+    return [Note(0, np.inf, words)] if (words := " ".join(_CONTROLS.sub(" ", text or "").split())) else []
 
 
 def around_instants(instants: Sequence[tuple[float, str]]) -> list[Note]:
@@ -83,6 +85,8 @@ def whole_video(samples: Sequence[Sample]) -> tuple[list[Note], tuple[Flaw, ...]
 def _load(sample: Sample) -> Log:
     if sample.bad:
         raise BadInput(*sample.bad)
+    if (sample.label or sample.notes) and not sample.video.exists():
+        raise BadInput("missing", "has no video. If the videos lie elsewhere, name their folder with --videos.")
     video = probe(sample.video)
     duration_s, fps = video.duration_s, min(max(1, round(video.fps)), MAX_RATE)
     if sample.stated_s and abs(sample.stated_s - duration_s) > max(1, 0.1 * duration_s):
