@@ -49,6 +49,7 @@ def test_real_video_of_the_wrong_kind_is_rejected(data, tmp_path, rule):
 
 
 def test_a_bad_stretch_costs_only_itself_and_a_new_limit_decodes_nothing(tmp_path, curate, monkeypatch):
+    monkeypatch.setattr(store, "BLOCK_S", 1)  # so that the edges fall where blocks of scores meet
     path = encode(tmp_path / "a.mp4", darkened(0, 60, 90))
     summary = curate(path)
     assert [(row["start_s"], row["end_s"]) for row in summary.episodes] == [(0, 2), (3, 5)]

@@ -164,7 +164,7 @@ class FillWithMotion:
             after = [n for n, span in enumerate(spans) if span.start == stop and stop not in cuts]
             if stop - start < SHORTEST_GAP_S * episode.fps and (before or after):
                 number = (before + after)[0]
-                spans[number] = replace(spans[number], **({"stop": stop} if before else {"start": start}))  # type: ignore[arg-type]
+                spans[number] = replace(spans[number], stop=stop) if before else replace(spans[number], start=start)
                 continue
             for first, last in runs(good[start:stop]):
                 for a, b in views.at_lulls(scores.motion[start + first : start + last], episode.fps):

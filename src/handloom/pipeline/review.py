@@ -79,10 +79,10 @@ class MarkUnseeable:
                 found = []
             episode = marked(episode, found, camera)
             if is_main:
-                facts = {"borders": 1 - float(scores.lit.mean())}
+                facts: dict[str, object] = {"borders": 1 - float(scores.lit.mean())}
                 if not self.of_arms:  # an arm's log is one take, and its static camera always looks the same
                     cuts_s = [episode.time_s(row) for row in footage.cuts(scores, episode.fps, self.limits)]
-                    facts |= {"cuts_s": cuts_s, "signature": signature(scores)}  # type: ignore[dict-item]
+                    facts |= {"cuts_s": cuts_s, "signature": signature(scores)}
                 episode = replace(episode, origin={**episode.origin, **facts})
         yield episode
 
