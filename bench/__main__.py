@@ -16,6 +16,7 @@ PARTS = (
     "filters",
     "scores",
     "streams",
+    "loading",
 )
 
 if not os.environ.get("HANDLOOM_TEST_DATA"):

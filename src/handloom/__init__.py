@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from handloom.errors import HandloomError
 
 if TYPE_CHECKING:
+    from handloom.loading.dataset import Dataset
     from handloom.pipeline.check import check
     from handloom.pipeline.convert import convert
     from handloom.pipeline.curate import curate
@@ -13,12 +14,13 @@ if TYPE_CHECKING:
     from handloom.pipeline.push import push
     from handloom.pipeline.track import track
 
-__all__ = ["HandloomError", "check", "convert", "curate", "estimate", "push", "track"]
+__all__ = ["Dataset", "HandloomError", "check", "convert", "curate", "estimate", "push", "track"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `handloom --help` need not wait for SciPy and FFmpeg.
     if name in __all__:
-        return getattr(import_module(f"handloom.pipeline.{name}"), name)
+        module = "loading.dataset" if name == "Dataset" else f"pipeline.{name}"
+        return getattr(import_module(f"handloom.{module}"), name)
     raise AttributeError(f"module 'handloom' has no attribute {name!r}")

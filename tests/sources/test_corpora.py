@@ -186,6 +186,7 @@ def assert_the_sources_hands(summary, lost):
     assert summary.episodes[0]["fov_deg"] == pytest.approx(90, abs=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:The data type")
 def test_egoverse_brings_its_poses(tmp_path, curate):
     group = zarr.open_group(tmp_path / "in/a.zarr", mode="w")
     lens = np.column_stack([SCENE.lens.matrix, np.zeros(3)]).tolist()

@@ -109,3 +109,8 @@ def element_names(feature: Feature) -> list[str] | None:
         return None
     flat = [str(name) for part in names for name in (part if isinstance(part, list) else [part])]
     return flat if [len(flat)] == feature["shape"] else None
+
+
+def is_depth(camera: Feature) -> bool:
+    info = camera.get("info") or camera.get("video_info") or {}
+    return bool(info.get("video.is_depth_map") or info.get("is_depth_map") or 1 in camera["shape"])

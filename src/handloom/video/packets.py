@@ -11,6 +11,8 @@ from jaxtyping import Bool, Float, Int
 from handloom.errors import BadInput
 from handloom.video.probe import COPY_AGAIN, main_stream, open_container
 
+NO_FRAME = int(np.iinfo(np.int64).min)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Packets:
@@ -35,6 +37,13 @@ class Packets:
     @cached_property
     def time_s(self) -> Float[np.ndarray, " frame"]:
         return self.pts * float(self.tick_s)
+
+    @cached_property
+    def routes(self) -> Int[np.ndarray, "frame 3"]:
+        """The pts of each frame, of the keyframe that it is decoded from, and of the frame before that keyframe."""
+        keyframes = np.sort(self.frame_of_packet[self.keyframe])
+        entries = np.append(0, keyframes)[np.searchsorted(keyframes, np.arange(len(self)), side="right")]
+        return np.column_stack([self.pts, self.pts[entries], np.append(NO_FRAME, self.pts)[entries]])
 
     @cached_property
     def delay(self) -> int:

@@ -12,9 +12,9 @@ from av.video.frame import PictureType
 from av.video.stream import VideoStream
 from jaxtyping import Int
 
-from handloom.errors import BadInput
+from handloom.video.decoder import Decoder
 from handloom.video.packets import packets
-from handloom.video.probe import COPY_AGAIN, open_container
+from handloom.video.probe import open_container
 from handloom.video.write import KEYFRAME_EVERY, PIXEL_FORMAT, create_mp4
 
 FAITHFUL_CRF = 12
@@ -34,33 +34,19 @@ class Excerpt:
         index = packets(self.path)
         return bool(index.can_start[self.start] and index.can_stop[self.start + self.count])
 
+    @property
+    def routes(self) -> Int[np.ndarray, "row 3"]:
+        return packets(self.path).routes[self.start : self.start + self.count]
+
     def slice(self, start: int, stop: int) -> "Excerpt":
         whole = self.whole and (start, stop) == (0, self.count)
         return replace(self, start=self.start + start, count=stop - start, whole=whole)
 
     def decode(self, rows: Int[np.ndarray, " row"] | None = None) -> Iterator[av.VideoFrame]:
         """As stored, which is how LeRobot's loaders see them. `rows` ascend. A damaged frame raises `BadInput`."""
-        index = packets(self.path)
-        keyframes = np.sort(index.frame_of_packet[index.keyframe])
-        frames = self.start + (np.arange(self.count) if rows is None else rows)
-        entries = np.concatenate([[0], keyframes])[np.searchsorted(keyframes, frames, side="right")]
-        with open_container(self.path) as container:
-            stream = container.streams[index.stream_index]
-            assert isinstance(stream, VideoStream)
-            stream.codec_context.thread_count = 1
-            decoded, upcoming = container.decode(stream), 0
-            for frame, entry, pts in zip(frames.tolist(), entries.tolist(), index.pts[frames].tolist(), strict=True):
-                try:
-                    if entry > upcoming:
-                        container.seek(int(index.pts[entry]), stream=stream)
-                        decoded = container.decode(stream)
-                    found = next((each for each in decoded if each.pts is not None and each.pts >= pts), None)
-                except av.FFmpegError:
-                    found = None
-                if found is None or found.pts != pts or found.is_corrupt:
-                    raise BadInput("decoding", f"does not decode at frame {frame - self.start}. {COPY_AGAIN}")
-                upcoming = frame + 1
-                yield found
+        rows = np.arange(self.count) if rows is None else rows
+        with Decoder(self.path) as decoder:
+            yield from decoder.frames(self.routes[rows], rows)
 
 
 def exact_rate(fps: float) -> Fraction:

@@ -15,7 +15,7 @@ from handloom.errors import BadInput, HandloomError
 from handloom.lerobot.block import Block
 from handloom.lerobot.channels import find_channels
 from handloom.lerobot.findings import RULES
-from handloom.lerobot.layout import INDEX_FEATURES, STATE, Feature, camera_keys, element_names, short_name
+from handloom.lerobot.layout import INDEX_FEATURES, STATE, camera_keys, element_names, is_depth, short_name
 from handloom.lerobot.meta import Entry
 from handloom.lerobot.paths import INFO
 from handloom.lerobot.read import Reader
@@ -44,11 +44,6 @@ def find(root: Path) -> Iterator[Take]:
         yield refused(root, "robot", "unreadable", str(error).removeprefix(f"{root}/"))
 
 
-def _is_depth(camera: Feature) -> bool:
-    info = camera.get("info") or camera.get("video_info") or {}
-    return bool(info.get("video.is_depth_map") or info.get("is_depth_map") or 1 in camera["shape"])
-
-
 def _pictures(stored: list[bytes], frames: np.ndarray) -> Iterator[Rgb]:
     return (decode_image(stored[frame], frame) for frame in frames.tolist())
 
@@ -64,7 +59,7 @@ class _Dataset:
         self.cameras = [
             key
             for key in camera_keys(features)
-            if (key in located or features[key]["dtype"] == "image") and not _is_depth(features[key])
+            if (key in located or features[key]["dtype"] == "image") and not is_depth(features[key])
         ]
         first = next(self.reader.blocks(self.reader.entries), None)
         self.sample = {channel.column: first.numbers(channel.column) for channel in self.channels} if first else {}

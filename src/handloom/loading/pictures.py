@@ -1,0 +1,72 @@
+"""Pictures as a model takes them: channels first, at the size that it wants."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from handloom.video.decoder import Decoder
+from handloom.video.filters import Chain
+from handloom.video.stills import Rgb
+
+MAX_OPEN = 32
+
+
+class _Open(threading.local):
+    """The decoders of this thread, the least recently used first."""
+
+    def __init__(self) -> None:
+        self.decoders: OrderedDict[tuple[Path, str], tuple[Decoder, Chain]] = OrderedDict()
+
+
+_open = _Open()
+
+
+def _close(keep: int = 0) -> None:
+    while len(_open.decoders) > keep:
+        _open.decoders.popitem(last=False)[1][0].close()
+
+
+if hasattr(os, "register_at_fork"):  # parent and child would share each file's position
+    os.register_at_fork(before=_close)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    size: tuple[int, int] | None
+    uint8: bool
+
+    def decode(
+        self, path: Path, version: str, routes: Int[np.ndarray, "row 3"], rows: Int[np.ndarray, " row"]
+    ) -> Iterator[Rgb]:
+        """`version` tells a file from one that has since taken its place."""
+        key = path, version
+        if key not in _open.decoders:
+            _close(MAX_OPEN - 1)
+            _open.decoders[key] = Decoder(path), Chain([("format", {"pix_fmts": "rgb24"})])
+        _open.decoders.move_to_end(key)
+        decoder, to_rgb = _open.decoders[key]
+        return (np.asarray(to_rgb(frame).to_ndarray(), np.uint8) for frame in decoder.frames(routes, rows))
+
+    def stack(self, pictures: Iterable[Rgb], places: Int[np.ndarray, " step"]) -> Shaped[np.ndarray, "step 3 y x"]:
+        """`places` says which of the pictures each step shows."""
+        stacked = None
+        for number, rgb in enumerate(pictures):
+            if self.size and rgb.shape[1::-1] != self.size:
+                rgb = cv2.resize(rgb, self.size, interpolation=cv2.INTER_AREA)
+            if stacked is None:
+                stacked = np.empty((len(places), 3, *rgb.shape[:2]), np.uint8 if self.uint8 else np.float32)
+            first, *others = np.flatnonzero(places == number).tolist()
+            for plane, target in zip(cv2.split(rgb), stacked[first], strict=True):
+                target[:] = plane
+            if not self.uint8:
+                stacked[first] /= 255
+            stacked[others] = stacked[first]
+        assert stacked is not None
+        return stacked
