@@ -61,6 +61,11 @@ def test_workers_give_the_same_batches_after_the_parent_has_read(root, start):
     assert len(pickle.dumps(dataset)) < 5000
 
 
+def test_floats_and_bytes_hold_the_same_picture(root):
+    floats, whole = (handloom.Dataset(root, size=(960, 480), return_uint8=each)[77][TOP] for each in (False, True))
+    assert (shown([floats]), torch.equal(floats, whole / 255)) == ([77], True)
+
+
 def test_open_files_level_off(tmp_path, monkeypatch):
     monkeypatch.setattr(pictures, "MAX_OPEN", 4)
     dataset = handloom.Dataset(make_dataset(tmp_path / "many", lengths=[3] * 20))
