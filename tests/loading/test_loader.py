@@ -1,5 +1,6 @@
 """`handloom.Dataset`. Frames show their own numbers, which count on through the episodes."""
 
+import gc
 import pickle
 import shutil
 
@@ -13,7 +14,7 @@ import handloom
 from handloom.errors import HandloomError
 from handloom.loading import index, pictures
 from tests.datasets import TOP, edit_rows, make_dataset, video_file
-from tests.footage import number_of
+from tests.footage import number_of, numbers
 
 LENGTHS, STILL = (70, 45, 90, 64), "observation.images.still"
 STEPS = np.array([3, -8, 0, 0, 40])
@@ -49,13 +50,24 @@ def test_windows_show_their_rows_and_are_padded_only_at_an_episodes_edges(root, 
         dataset[len(rows)]
 
 
+@pytest.fixture
+def garbage(root):
+    """Filter graphs that a worker will come to free."""
+    gc.disable()
+    numbers(next(root.rglob("*.mp4")))
+    yield
+    gc.enable()
+
+
 @pytest.mark.filterwarnings("ignore:.*(worker|fork)")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_workers_give_the_same_batches_after_the_parent_has_read(root, start):
+def test_workers_give_the_same_batches_after_the_parent_has_read(root, garbage, start):
     dataset = handloom.Dataset(root, return_uint8=True, size=(48, 24))
     order = np.random.default_rng(0).permutation(len(dataset))[:64].tolist()
     alone = list(DataLoader(dataset, 8, sampler=order))
-    shared = DataLoader(dataset, 8, sampler=order, num_workers=2, multiprocessing_context=start, timeout=120)
+    shared = DataLoader(
+        dataset, 8, sampler=order, num_workers=2, multiprocessing_context=start, timeout=120, worker_init_fn=gc.collect
+    )
     assert all(torch.equal(a[name], b[name]) for a, b in zip(alone, shared, strict=True) for name in (TOP, "action"))
     assert (alone[0][TOP].shape, alone[0][STILL].dtype) == ((8, 3, 24, 48), torch.uint8)
     assert len(pickle.dumps(dataset)) < 5000

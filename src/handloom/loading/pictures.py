@@ -1,28 +1,33 @@
 """Pictures as a model takes them: channels first, at the size that it wants."""
 
+import gc
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import av
 import cv2
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from jaxtyping import Int, Shaped
 
 from handloom.video.decoder import Decoder
-from handloom.video.filters import Chain
 from handloom.video.stills import Rgb
 
 MAX_OPEN = 32
+# From PyAV 17 on, each converter would start a thread for each core.
+TO_RGB: dict[str, Any] = {"format": "rgb24"} | ({"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {})
 
 
 class _Open(threading.local):
     """The decoders of this thread, the least recently used first."""
 
     def __init__(self) -> None:
-        self.decoders: OrderedDict[tuple[Path, str], tuple[Decoder, Chain]] = OrderedDict()
+        self.decoders: OrderedDict[tuple[Path, str], tuple[Decoder, VideoReformatter]] = OrderedDict()
 
 
 _open = _Open()
@@ -33,8 +38,13 @@ def _close(keep: int = 0) -> None:
         _open.decoders.popitem(last=False)[1][0].close()
 
 
-if hasattr(os, "register_at_fork"):  # parent and child would share each file's position
-    os.register_at_fork(before=_close)
+def _before_fork() -> None:
+    _close()  # parent and child would share each file's position
+    gc.collect()  # a child that frees one of FFmpeg's filter graphs waits for ever for its threads
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
 
 
 @dataclass(frozen=True)
@@ -49,10 +59,11 @@ class Pictures:
         key = path, version
         if key not in _open.decoders:
             _close(MAX_OPEN - 1)
-            _open.decoders[key] = Decoder(path), Chain([("format", {"pix_fmts": "rgb24"})])
+            _open.decoders[key] = Decoder(path), VideoReformatter()
         _open.decoders.move_to_end(key)
-        decoder, to_rgb = _open.decoders[key]
-        return (np.asarray(to_rgb(frame).to_ndarray(), np.uint8) for frame in decoder.frames(routes, rows))
+        decoder, converter = _open.decoders[key]
+        for frame in decoder.frames(routes, rows):
+            yield np.asarray(converter.reformat(frame, **TO_RGB).to_ndarray(), np.uint8)
 
     def stack(self, pictures: Iterable[Rgb], places: Int[np.ndarray, " step"]) -> Shaped[np.ndarray, "step 3 y x"]:
         """`places` says which of the pictures each step shows."""
