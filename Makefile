@@ -9,7 +9,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python .venv --editable ".[formats,sim]" --group dev
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[formats,ray,sim]" --group dev
 	$(BIN)/python -m compileall -q src
 	touch $@
 

@@ -1,12 +1,25 @@
 import os
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from filelock import FileLock
 
 import handloom
+from handloom.pipeline import executor
 from tests.footage import SCENE
 from tests.servers import MockVlm
+
+
+@pytest.fixture(autouse=True)
+def jobs_could_travel(monkeypatch):
+    """Most tests run without workers, which is quick, and would not notice a job that cannot be sent to one."""
+
+    def run(self, function, *arguments):
+        cloudpickle.dumps(arguments)
+        return cloudpickle.loads(cloudpickle.dumps(function(*arguments)))
+
+    monkeypatch.setattr(executor._Here, "run", run)
 
 
 @pytest.fixture(scope="session")

@@ -12,12 +12,14 @@ from typing import Any
 
 import platformdirs
 
+PARTIAL = ".partial-"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path that takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}{path.suffix}")
     try:
         yield scratch
         scratch.replace(path)

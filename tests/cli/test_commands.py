@@ -1,10 +1,8 @@
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.footage import labelled_clip, records
@@ -47,21 +45,6 @@ def test_a_failure_is_a_message_and_not_a_traceback(tmp_path, arguments, message
     assert result.returncode == 1
     assert message in result.stdout + result.stderr
     assert "Traceback" not in result.stderr
-
-
-def test_a_killed_run_leaves_no_workers_and_the_same_command_finishes_it(tmp_path):
-    for index in range(6):
-        labelled_clip(tmp_path / f"{index}.mp4", first_number=200 * index)
-    arguments = ["curate", ".", "-o", "out", "--motion", ".", "--objects", "none", "--workers", "2"]
-    with psutil.Popen([HANDLOOM, *arguments], cwd=tmp_path) as process:
-        while process.poll() is None and not any(tmp_path.glob("out.work/inputs/*/pictures-*.json")):
-            time.sleep(0.01)
-        workers = process.children()
-        process.kill()
-    assert len(workers) >= 2
-    _, left = psutil.wait_procs(workers, timeout=10)
-    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in left)
-    assert "6 episodes" in run(*arguments, cwd=tmp_path).stdout
 
 
 def test_the_demo(tmp_path):

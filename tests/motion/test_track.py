@@ -166,7 +166,7 @@ def test_chunks_join_without_a_seam(tmp_path, scene_video, found, monkeypatch):
     monkeypatch.setattr(tracker, "CHUNK_S", 2.5)
     monkeypatch.setattr(tracker, "OVERLAP_S", 0.6)
     video = probe(scene_video)
-    assert tracker.chunk_count(video) == 4
+    assert tracker._chunk_count(video) == 4
     motion = tracker.track(video, Tracking(fov=90), tmp_path)
     assert len(motion) == len(video)
     assert motion.valid.mean() > 0.95

@@ -4,7 +4,9 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from operator import call
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -20,7 +22,7 @@ pytestmark = pytest.mark.peers
 
 
 def test_a_local_vlm_sees_our_pictures():
-    model = Local("HuggingFaceTB/SmolVLM-256M-Instruct")
+    model = Local("HuggingFaceTB/SmolVLM-256M-Instruct", SimpleNamespace(count=1, run=call))
     for name, rgb in (("red", (255, 0, 0)), ("blue", (0, 0, 255))):
         assert name in model.complete("Name the colour, in one word.", [np.full((64, 64, 3), rgb, np.uint8)]).lower()
 

@@ -344,7 +344,7 @@ def test_idle_ends_are_trimmed_with_pictures_and_labels_in_step(tmp_path, conver
 
 def test_our_records_follow_and_curate_can_go_on(tmp_path, convert):
     clips = [labelled_clip(tmp_path / f"{name}.mp4", first_number=200 * n) for n, name in enumerate("abc")]
-    flags = {"objects": "none", "motion": tmp_path, "workers": 1}
+    flags = {"objects": "none", "motion": tmp_path, "workers": 0}
     shards = [handloom.curate(clip, tmp_path / f"shard{n}", **flags).out for n, clip in enumerate(clips[:2])]
     merged = convert(shards[::-1], format="v3.0").out
     handloom.curate(clips[2], merged, **flags)

@@ -17,7 +17,7 @@ from tests.footage import SCENE, columns, encode, labelled_clip, meta, numbers, 
 
 
 def curate(inputs, out, **flags):
-    return handloom.curate(inputs, out, **{"objects": "none", "motion": out.parent, "workers": 1} | flags).out
+    return handloom.curate(inputs, out, **{"objects": "none", "motion": out.parent, "workers": 0} | flags).out
 
 
 def test_the_scene_becomes_one_true_episode(scene_dataset):

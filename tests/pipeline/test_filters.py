@@ -19,7 +19,7 @@ from tests.footage import encode, labelled_clip, meta, records, walk
 @pytest.fixture
 def curate(tmp_path):
     def run(inputs, **flags):
-        return handloom.curate(inputs, tmp_path / "out", **{"recipe": "ego", "review": "none", "workers": 1} | flags)
+        return handloom.curate(inputs, tmp_path / "out", **{"recipe": "ego", "review": "none", "workers": 0} | flags)
 
     return run
 
@@ -44,7 +44,7 @@ def test_planted_flaws_are_found_in_real_clips(data, tmp_path):
 def test_real_video_of_the_wrong_kind_is_rejected(data, tmp_path, rule):
     word = {"television": "news", "static": "river"}.get(rule, rule)
     with pytest.raises(NothingKept) as raised:
-        handloom.curate(next((data / "general").glob(f"*{word}*")), tmp_path / "out", recipe="general", workers=1)
+        handloom.curate(next((data / "general").glob(f"*{word}*")), tmp_path / "out", recipe="general", workers=0)
     assert raised.value.inventory["videos"].rejected_clips == {rule: 1}
 
 

@@ -20,7 +20,7 @@ from tests.footage import columns, contents, encode, labelled_clip, meta, number
 @pytest.fixture
 def curate(tmp_path):
     def run(inputs, out="out", **flags):
-        return handloom.curate(inputs, tmp_path / out, **{"objects": "none", "motion": tmp_path, "workers": 1} | flags)
+        return handloom.curate(inputs, tmp_path / out, **{"objects": "none", "motion": tmp_path, "workers": 0} | flags)
 
     return run
 
@@ -49,7 +49,7 @@ def test_a_rerun_does_no_work_twice_and_changes_nothing(curate, clips, monkeypat
 def test_a_new_lens_redoes_the_fit_but_not_the_looking(scene_video, scene_dataset, tmp_path, monkeypatch):
     shutil.copytree(scene_dataset.with_name("dataset.work"), tmp_path / "out.work")
     forbid(monkeypatch, tracker, "observe")
-    root = handloom.curate(scene_video, tmp_path / "out", objects="none", fov=80).out
+    root = handloom.curate(scene_video, tmp_path / "out", objects="none", fov=80, workers=0).out
     assert columns(root)["camera.intrinsics"][0, 0] == pytest.approx(320 / np.tan(np.radians(40)))
 
 

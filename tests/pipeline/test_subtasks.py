@@ -24,7 +24,7 @@ def curate(tmp_path, vlm, once):
     clip = once("walk.mp4", lambda path: encode(path, walk(0, 120)))
 
     def start(inputs=clip, **flags):
-        usual = {"recipe": "ego", "review": "none", "workers": 1, "vlm": vlm.url}
+        usual = {"recipe": "ego", "review": "none", "workers": 0, "vlm": vlm.url}
         return handloom.curate(inputs, tmp_path / "out", **usual | flags)
 
     start.clip = clip

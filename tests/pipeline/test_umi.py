@@ -18,7 +18,7 @@ def curate(tmp_path):
         arrays = {"observations/qpos": path, "action": path, "observations/images/front": np.array(pictures)}
         if not (tmp_path / "episode_0.hdf5").exists():
             logs.write_hdf5(tmp_path / "episode_0.hdf5", arrays)
-        summary = handloom.curate(tmp_path / "episode_0.hdf5", tmp_path / "out", workers=1, source_fps=FPS, **flags)
+        summary = handloom.curate(tmp_path / "episode_0.hdf5", tmp_path / "out", workers=0, source_fps=FPS, **flags)
         return summary, np.flatnonzero(~columns(summary.out)["valid.state"][:, 1])
 
     return run

@@ -105,9 +105,9 @@ def write_json_mcap(path, video=None):
 def curate(path, tmp_path, **flags):
     """With the draft that a run without a mapping prints."""
     with pytest.raises(NothingKept) as raised:
-        handloom.curate(path, tmp_path / "out", workers=1)
+        handloom.curate(path, tmp_path / "out", workers=0)
     (tmp_path / "map.toml").write_text(str(raised.value).partition("\n\n")[2])
-    return handloom.curate(path, tmp_path / "out", workers=1, mapping=tmp_path / "map.toml", **flags)
+    return handloom.curate(path, tmp_path / "out", workers=0, mapping=tmp_path / "map.toml", **flags)
 
 
 def assert_on_the_cameras_clock(root):

@@ -40,7 +40,7 @@ def write(path, content):
 @pytest.fixture
 def curate(tmp_path):
     def run(inputs, out="out", **flags):
-        usual = {"workers": 1, "review": "none", "objects": "none", "limits": LAX}
+        usual = {"workers": 0, "review": "none", "objects": "none", "limits": LAX}
         return handloom.curate(inputs, tmp_path / out, **usual | flags)
 
     return run

@@ -35,7 +35,7 @@ from tests.footage import columns, contents, meta, numbers, pictures, records
 @pytest.fixture
 def curate(tmp_path):
     def run(inputs, out="out", **flags):
-        summary = handloom.curate(inputs, tmp_path / out, **{"workers": 1, "objects": "none"} | flags)
+        summary = handloom.curate(inputs, tmp_path / out, **{"workers": 0, "objects": "none"} | flags)
         assert handloom.check(summary.out).reports[0].breaks == []
         return summary
 
@@ -252,7 +252,7 @@ def test_several_workers_write_what_one_does(tmp_path, curate):
     colours = np.random.default_rng(0).integers(30, 220, (8, 3), np.uint8)
     for number, colour in enumerate(colours):
         logs.aloha(tmp_path / f"in/episode_{number}.hdf5", rows=20, pictures=np.tile(colour, (20, 48, 96, 1)))
-    one, several = (curate(tmp_path / "in", f"out{workers}", workers=workers).out for workers in (1, 3))
+    one, several = (curate(tmp_path / "in", f"out{workers}", workers=workers).out for workers in (0, 3))
     assert contents(one) == contents(several)
     assert (
         np.abs([pictures(video(several, "cam_high", n))[-1][0, 0] - colours[n].astype(int) for n in range(8)]).max() < 6

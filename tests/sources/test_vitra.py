@@ -23,7 +23,7 @@ def assert_equal(ours, theirs):
 
 
 def test_the_real_episode_comes_back_as_it_was(data, tmp_path):
-    root = handloom.curate(data / "vitra", tmp_path / "out", workers=1).out
+    root = handloom.curate(data / "vitra", tmp_path / "out", workers=0).out
     assert handloom.check(root).status == 0
     exported = handloom.convert(
         handloom.convert(root, tmp_path / "v3", format="v3.0").out, tmp_path / "back", format="vitra"
@@ -34,7 +34,7 @@ def test_the_real_episode_comes_back_as_it_was(data, tmp_path):
 
 
 def test_its_joints_land_on_the_hand(data, tmp_path):
-    root = handloom.curate(data / "vitra", tmp_path / "out", workers=1).out
+    root = handloom.curate(data / "vitra", tmp_path / "out", workers=0).out
     ours = columns(root)
     joints = transform(
         invert(from_xyz_wxyz(ours["camera.pose"].astype(float))), ours["hands.joints"].reshape(25, 2, 21, 3)[:, 1]
@@ -55,7 +55,7 @@ def test_its_joints_land_on_the_hand(data, tmp_path):
 def test_our_own_hands_go_out_and_come_back(tmp_path):
     root = handloom.curate(labelled_clip(tmp_path / "a.mp4"), tmp_path / "out", objects="none", motion=tmp_path).out
     out = handloom.convert(root, tmp_path / "vitra", format="vitra").out
-    back = handloom.curate(out, tmp_path / "back", workers=1).out
+    back = handloom.curate(out, tmp_path / "back", workers=0).out
     spans, whole = records(root, "spans"), columns(root)
     for episode, span in enumerate(spans):
         rows, ours = slice(span["start_frame"], span["end_frame"]), columns(back, episode)

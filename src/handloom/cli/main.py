@@ -29,7 +29,11 @@ Fov = Annotated[float | None, typer.Option(metavar="DEG", help="Horizontal field
 Calibration = Annotated[Path | None, typer.Option(metavar="FILE", help="The lens, as OpenCV's numbers in JSON.")]
 MotionDir = Annotated[Path | None, typer.Option(metavar="DIR", help="Take motion from track files or MegaSaM's.")]
 Hands = Annotated[str | None, typer.Option(metavar="mediapipe|hawor", help="The hand estimator. Default: mediapipe.")]
-WorkerCount = Annotated[int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each core.")]
+WorkerCount = Annotated[int | None, typer.Option(metavar="N", min=0, help="Processes. Default: one for each core.")]
+Executor = Annotated[
+    str | None, typer.Option(metavar="local|ray", help="Ray joins RAY_ADDRESS, or starts here. Default: local.")
+]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do only every Nth input, as one job of an array.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="All other settings, also per input.")]
 Objects = Annotated[str | None, typer.Option(metavar="MODEL", help="The SigLIP model that names objects, or 'none'.")]
 
@@ -99,6 +103,8 @@ def curate(
     sample: Annotated[int | None, typer.Option(metavar="N", help="Try N random inputs, and project the rest.")] = None,
     limit: Limit = None,
     workers: WorkerCount = None,
+    executor: Executor = None,
+    shard: Shard = None,
     config: Config = None,
 ) -> None:
     """Make a LeRobot dataset from videos, corpora or robot logs."""
@@ -134,6 +140,8 @@ def track(
     motion: MotionDir = None,
     hands: Hands = None,
     workers: WorkerCount = None,
+    executor: Executor = None,
+    shard: Shard = None,
     config: Config = None,
 ) -> None:
     """Measure hand and camera motion, and find the actions."""

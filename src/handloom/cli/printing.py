@@ -47,9 +47,8 @@ def print_summary(summary: "Summary") -> None:
     if summary.carried:
         print(f"            and {count(summary.carried, 'episode')} from earlier runs")
     for name in summary.replaced:
-        print(
-            f"  Replaced  the episodes of {printable(name)}, which has changed or is excluded; see {summary.kept_old}"
-        )
+        why = "has changed, is excluded or is in another shard"
+        print(f"  Replaced  the episodes of {printable(name)}, which {why}; see {summary.kept_old}")
     _print_rules("Left out", [each for each in summary.rejections if not each.masked])
     _print_rules("Masked", [each for each in summary.rejections if each.masked])
     if summary.authors:

@@ -1,12 +1,22 @@
 """Loads `transformers` models by name or from a folder. PyTorch is imported here, on first use."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from handloom.errors import HandloomError
 
+Result = TypeVar("Result")
 _importing = threading.Lock()
+
+
+class Place(Protocol):
+    """Workers that run jobs, each one at a time. A job's function keeps the model that it loads."""
+
+    count: int
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result: ...
 
 
 def load(name: str, model_class: str, processor_class: str, remedy: str) -> tuple[Any, Any]:

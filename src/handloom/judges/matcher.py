@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from handloom.files import atomic, digest, user_cache
-from handloom.judges.loading import load, public_name
+from handloom.judges.loading import Place, load, public_name
 
 REMEDY = "Connect once so that it can download, or do without it: --objects none, or --review none."
 TEXT_BATCH, PICTURE_BATCH = 16, 4
@@ -20,14 +20,9 @@ TEXT_BATCH, PICTURE_BATCH = 16, 4
 class Matcher:
     """Unit vectors, whose dot products rank phrases against pictures."""
 
-    def __init__(self, model: str) -> None:
-        self.model, self.name = model, public_name(model)
-        self.lock = threading.RLock()
-
-    @cached_property
-    def _vision(self) -> tuple[Any, Any]:
-        """The text half is three times the size, and is only needed once."""
-        return load(self.model, "SiglipVisionModel", "AutoImageProcessor", REMEDY)
+    def __init__(self, model: str, place: Place) -> None:
+        self.model, self.name, self.place = model, public_name(model), place
+        self.lock = threading.Lock()
 
     def phrases(self, texts: Sequence[str]) -> Float[np.ndarray, "text feature"]:
         """Worked out once for each user."""
@@ -36,22 +31,31 @@ class Matcher:
         path = user_cache() / "phrases" / f"{digest(self.model, version, texts)}.npy"
         with self.lock:
             if not path.exists():
-                tower = load(self.model, "SiglipTextModel", "AutoTokenizer", REMEDY)
-                batches = [list(texts[start : start + TEXT_BATCH]) for start in range(0, len(texts), TEXT_BATCH)]
-                # SigLIP reads its last position, so it needs the padding that it was trained with.
-                vectors = [_embed(*tower, text=batch, padding="max_length", max_length=64) for batch in batches]
                 with atomic(path) as scratch:
-                    np.save(scratch, np.concatenate(vectors))
+                    np.save(scratch, self.place.run(_embed_texts, self.model, texts))
         return np.load(path)
 
     def pictures(self, pictures: Iterable[np.ndarray]) -> Float[np.ndarray, "picture feature"]:
         remaining = iter(pictures)
         batches = iter(lambda: list(islice(remaining, PICTURE_BATCH)), [])
-        return np.concatenate([self._embed_pictures(batch) for batch in batches])
+        return np.concatenate([self.place.run(_embed_pictures, self.model, batch) for batch in batches])
 
-    def _embed_pictures(self, batch: list[np.ndarray]) -> np.ndarray:
-        with self.lock:
-            return _embed(*self._vision, images=batch)
+
+def _embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
+    tower = load(name, "SiglipTextModel", "AutoTokenizer", REMEDY)
+    batches = [list(texts[start : start + TEXT_BATCH]) for start in range(0, len(texts), TEXT_BATCH)]
+    # SigLIP reads its last position, so it needs the padding that it was trained with.
+    return np.concatenate([_embed(*tower, text=batch, padding="max_length", max_length=64) for batch in batches])
+
+
+@lru_cache(2)
+def _vision(name: str) -> tuple[Any, Any]:
+    """The text half is three times the size, and is only needed once."""
+    return load(name, "SiglipVisionModel", "AutoImageProcessor", REMEDY)
+
+
+def _embed_pictures(name: str, batch: list[np.ndarray]) -> np.ndarray:
+    return _embed(*_vision(name), images=batch)
 
 
 def _embed(model: Any, processor: Any, **given: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from handloom.episode import Episode, Stage
+from handloom.judges.loading import Place
 from handloom.judges.local import Local
 from handloom.judges.matcher import Matcher
 from handloom.judges.server import Server
@@ -36,33 +37,36 @@ class Judges:
     reviewer: Matcher | None
     vlm: Vlm | None
     requests: Executor
+    decoders: Place
 
     @cached_property
     def hand_captioners(self) -> list[Stage]:
         """Measured motion first: it is what stands where a model has nothing better to say."""
         if self.vlm:
-            return [describe_motion, Instruct(self.vlm, self.requests)]
-        return [describe_motion, NameObjects(self.namer, self.cache)] if self.namer else [describe_motion]
+            return [describe_motion, Instruct(self.vlm, self.requests, self.decoders)]
+        return (
+            [describe_motion, NameObjects(self.namer, self.cache, self.decoders)] if self.namer else [describe_motion]
+        )
 
 
 @contextmanager
-def open_judges(settings: Captioning, cache: Path) -> Iterator[Judges]:
+def open_judges(settings: Captioning, cache: Path, decoders: Place, models: Place) -> Iterator[Judges]:
     namer, reviewer = (
-        None if name.lower() == "none" else Matcher(name)
+        None if name.lower() == "none" else Matcher(name, models)
         for name in (settings.objects, settings.review or settings.objects)
     )
-    backend = _backend(settings.vlm, settings) if settings.vlm else None
+    backend = _backend(settings.vlm, settings, models) if settings.vlm else None
     with ExitStack() as stack:
         requests = ThreadPoolExecutor(backend.concurrency if backend else 1)
         stack.callback(requests.shutdown, wait=False, cancel_futures=True)
         if backend:
             stack.enter_context(closing(backend)).check()
-        yield Judges(cache, namer, reviewer, Vlm(backend, cache) if backend else None, requests)
+        yield Judges(cache, namer, reviewer, Vlm(backend, cache) if backend else None, requests, decoders)
 
 
-def _backend(vlm: str, settings: Captioning) -> Backend:
+def _backend(vlm: str, settings: Captioning, models: Place) -> Backend:
     if not vlm.lower().startswith(("http://", "https://")):
-        return Local(vlm)
+        return Local(vlm, models)
     return Server(
         vlm,
         model=settings.vlm_model,

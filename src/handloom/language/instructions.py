@@ -9,9 +9,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from handloom.drawing.overlays import Projector, draw_label, draw_path
-from handloom.episode import HEAD, Episode, Rejection, Span
+from handloom.episode import HEAD, Clip, Episode, Rejection, Span
 from handloom.geometry.arms import SIDES
-from handloom.judges.loading import public_name
+from handloom.judges.loading import Place, public_name
 from handloom.judges.vlm import BadReply, Vlm
 from handloom.language.replies import parse_action, parse_rephrasings
 from handloom.video.read import scaled
@@ -41,6 +41,7 @@ class Instruct:
 
     vlm: Vlm
     requests: Executor  # shared by all episodes, so that its size limits the whole run
+    decoders: Place
 
     @cached_property
     def author(self) -> str:
@@ -58,7 +59,7 @@ class Instruct:
         yield replace(episode, spans=tuple(self.requests.map(self._rephrase, self._merged(episode, spans))))
 
     def _describe(self, episode: Episode, projector: Projector, span: Span) -> Span | None:
-        pictures = partial(action_frames, episode, projector, span)
+        pictures = partial(action_frames, episode, projector, span, self.decoders)
         prompts = [prompt.format(hand=span.hand) for prompt in (ACTION_PROMPT, PLAIN_ACTION_PROMPT)]
         try:
             caption = self.vlm.ask(prompts, parse_action, pictures, span.id)
@@ -96,17 +97,20 @@ class Instruct:
             return span
 
 
-def action_frames(episode: Episode, projector: Projector, span: Span) -> list[np.ndarray]:
+def action_frames(episode: Episode, projector: Projector, span: Span, decoders: Place) -> list[np.ndarray]:
     clip = episode.clips[HEAD]
     small = replace(clip, canvas=scaled(clip.canvas, min(1.0, FRAME_SIDE_PX / max(clip.canvas))))
     rows = np.linspace(span.start, span.stop - 1, FRAMES).round().astype(int)
-    frames = []
-    for number, (row, picture) in enumerate(zip(rows.tolist(), small.read(rows), strict=True), 1):
-        frames.append(picture.rgb.copy())
+    frames = decoders.run(_decode, small, rows)
+    for number, (row, frame) in enumerate(zip(rows.tolist(), frames, strict=True), 1):
         path_px = projector.palm_path(row, span.stop, SIDES.index(span.hand))
-        draw_path(frames[-1], path_px * np.divide(small.canvas, clip.canvas))
-        draw_label(frames[-1], str(number))
+        draw_path(frame, path_px * np.divide(small.canvas, clip.canvas))
+        draw_label(frame, str(number))
     return frames
+
+
+def _decode(clip: Clip, rows: np.ndarray) -> list[np.ndarray]:
+    return [picture.rgb.copy() for picture in clip.read(rows)]
 
 
 def _gist(caption: str) -> list[str]:

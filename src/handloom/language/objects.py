@@ -12,16 +12,18 @@ import numpy as np
 from scipy.special import softmax
 
 from handloom.drawing.overlays import Projector
-from handloom.episode import HEAD, Episode, Span
+from handloom.episode import HEAD, Clip, Episode, Span
 from handloom.files import atomic, digest
 from handloom.geometry.arms import SIDES
 from handloom.geometry.poses import transform
+from handloom.judges.loading import Place
 from handloom.judges.matcher import Matcher
 from handloom.language import measured
 from handloom.language.vocabulary import NOTHING, THINGS
 
 TEMPLATES = ("a photo of a hand holding a {}.", "a photo of a {}.")
 CROP_M, CROP_PX = 0.22, 224
+CROPS_A_JOB = 64
 SHARPNESS = 100.0  # SigLIP's own scale from cosines to log odds is about this
 MIN_SUPPORT, MIN_SEEN = 0.27, 0.4
 NEIGHBOUR_SAY, NEIGHBOUR_S = 0.7, 2.0
@@ -43,6 +45,7 @@ class Glance(NamedTuple):
 class NameObjects:
     matcher: Matcher
     cache: Path
+    decoders: Place
 
     def __call__(self, episode: Episode) -> Iterator[Episode]:
         spans = list(episode.spans)
@@ -69,7 +72,7 @@ class NameObjects:
         path = self.cache / key[:2] / f"{key}.npy"
         if not path.exists():
             with atomic(path) as scratch:
-                np.save(scratch, self.matcher.pictures(_crops(episode, distinct)))
+                np.save(scratch, self.matcher.pictures(_crops(episode, distinct, self.decoders)))
         embeddings = np.load(path)[[bisect_left(distinct, glance) for glance in glances]]
         return softmax(SHARPNESS * embeddings @ self._phrases.T, -1) @ np.eye(len(THINGS) + 1)[_THING_OF_LOOK]
 
@@ -113,15 +116,24 @@ def _glances_away(episode: Episode, span: Span) -> list[Glance]:
     return [Glance(first, side, last), Glance(last, side, first)] if apart_m > MIN_APART_M else []
 
 
-def _crops(episode: Episode, glances: list[Glance]) -> Iterator[np.ndarray]:
-    projector = Projector(episode)
-    pictures = episode.clips[HEAD].read(np.array([glance.row for glance in glances]))
-    for (row, side, grip_row), picture in zip(glances, pictures, strict=True):
+def _crops(episode: Episode, glances: list[Glance], decoders: Place) -> Iterator[np.ndarray]:
+    projector, clip, squares = Projector(episode), episode.clips[HEAD], []
+    for row, side, grip_row in glances:
         grip_m = transform(projector.camera_from_world[row], episode.joints_world[grip_row, side, _GRIP].mean(0)[None])
-        height, width, _ = picture.rgb.shape
         crop_m = CROP_M if row == grip_row else CROP_M / 2  # it needs no room for a hand
-        side_px = int(np.clip(crop_m / np.linalg.norm(grip_m) * projector.lens.fx, 16, min(width, height)))
+        side_px = int(np.clip(crop_m / np.linalg.norm(grip_m) * projector.lens.fx, 16, min(clip.canvas)))
         corner = projector.lens.project(grip_m)[0] - side_px / 2
-        left, top = np.clip(corner, 0, (width - side_px, height - side_px)).astype(int)
-        crop = picture.rgb[top : top + side_px, left : left + side_px]
-        yield cv2.resize(crop, (CROP_PX,) * 2, interpolation=cv2.INTER_AREA if side_px > CROP_PX else cv2.INTER_CUBIC)
+        squares.append([row, *np.clip(corner, 0, np.subtract(clip.canvas, side_px)), side_px])
+    for start in range(0, len(squares), CROPS_A_JOB):
+        yield from decoders.run(_cut, clip, np.array(squares[start : start + CROPS_A_JOB]).astype(int))
+
+
+def _cut(clip: Clip, squares: np.ndarray) -> list[np.ndarray]:
+    return [
+        cv2.resize(
+            picture.rgb[top : top + side_px, left : left + side_px],
+            (CROP_PX, CROP_PX),
+            interpolation=cv2.INTER_AREA if side_px > CROP_PX else cv2.INTER_CUBIC,
+        )
+        for (_, left, top, side_px), picture in zip(squares.tolist(), clip.read(squares[:, 0]), strict=True)
+    ]

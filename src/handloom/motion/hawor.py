@@ -3,7 +3,6 @@
 Our tracker still finds the hands, tells left from right and follows the camera. HaWoR then poses each hand.
 """
 
-import threading
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -24,18 +23,20 @@ from handloom.video.probe import Video
 WEIGHTS, MANO_FILES = "hawor.safetensors", ("MANO_RIGHT.safetensors", "MANO_RIGHT.pkl")
 WINDOW = 16  # frames that the model sees together
 BOX_MARGIN = 1.2  # it was trained on boxes round the skin, and we have joints
-_one_at_a_time = threading.Lock()
 
 
-def load_hawor(folder: Path | None) -> Any:
+def check_hawor(folder: Path | None) -> None:
+    _model(folder)
+
+
+def _model(folder: Path | None) -> Any:
     mano = next((folder / name for name in MANO_FILES if folder and (folder / name).is_file()), None)
     if folder is None or mano is None or not (folder / WEIGHTS).is_file():
         raise HandloomError(
             f"--hands hawor: set `hawor` in the config to a folder with {WEIGHTS} and {' or '.join(MANO_FILES)}. "
             "docs/motion.md says how to make them."
         )
-    with _one_at_a_time:
-        return _load(folder / WEIGHTS, mano)
+    return _load(folder / WEIGHTS, mano)
 
 
 @cache
@@ -55,7 +56,8 @@ def _load(weights: Path, mano: Path) -> Any:
     return model
 
 
-def refit_with_hawor(model: Any, video: Video, motion: Motion) -> Motion:
+def refit_with_hawor(folder: Path | None, video: Video, motion: Motion) -> Motion:
+    model = _model(folder)
     clip = Clip(video=video, frames=np.arange(len(video)), lens=motion.lens, canvas=working_size(video))
     lens, joints = clip.pinhole, np.full((len(motion), 2, 21, 3), np.nan)
     pixels = lens.project(motion.joints_camera)
@@ -71,7 +73,6 @@ def refit_with_hawor(model: Any, video: Video, motion: Motion) -> Motion:
             for first in range(start, stop, WINDOW):
                 frames = np.array([picture.rgb[:, ::flip] for picture in islice(pictures, WINDOW)])
                 rows = slice(first, first + len(frames))
-                with _one_at_a_time:
-                    found = model.module.inference(boxes[rows], lens.fx, centre_px, frames, model.device)
+                found = model.module.inference(boxes[rows], lens.fx, centre_px, frames, model.device)
                 joints[rows, side] = np.asarray(found["pred_joints_camera"]) * MIRROR[side]
     return fit_joints(motion, joints)

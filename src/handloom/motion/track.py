@@ -65,7 +65,7 @@ def track(video: Video, settings: Tracking, work: Path, given: Given | None = No
     if settings.calibration:
         lens, focal_source = read_calibration(settings.calibration, video), "calibration file"
     chunks = _chunks(video, settings, work, calibrate=lens is None)
-    surveys = list(map_(partial(_survey, video, settings, find_nets(settings.nets)), chunks))
+    surveys = list(map_(partial(_survey, video, settings), chunks))
     camera_moves = any(survey.camera_moves for survey in surveys)
     if lens is None:
         beliefs = [survey.belief for survey in surveys if survey.belief]
@@ -90,7 +90,7 @@ def _rate_and_overlap(video: Video, rows: int) -> tuple[float, int]:
     return rate_hz, max(2, round(OVERLAP_S * rate_hz))
 
 
-def chunk_count(video: Video) -> int:
+def _chunk_count(video: Video) -> int:
     rows = len(working_frames(video))
     rate_hz, overlap = _rate_and_overlap(video, rows)
     count = max(1, int(np.ceil((rows - overlap) / max(CHUNK_S * rate_hz, 4 * overlap))))
@@ -98,7 +98,7 @@ def chunk_count(video: Video) -> int:
 
 
 def _chunks(video: Video, settings: Tracking, work: Path, calibrate: bool) -> list[_Chunk]:
-    frames, count = working_frames(video), chunk_count(video)
+    frames, count = working_frames(video), _chunk_count(video)
     overlap = _rate_and_overlap(video, len(frames))[1]
     bounds = np.linspace(0, len(frames) - overlap, count + 1).astype(int)
     calibrating = ((np.arange(CALIBRATION_CHUNKS) + 0.5) * count / CALIBRATION_CHUNKS).astype(int)
@@ -110,9 +110,9 @@ def _chunks(video: Video, settings: Tracking, work: Path, calibrate: bool) -> li
     return chunks
 
 
-def _survey(video: Video, settings: Tracking, nets: Path, chunk: _Chunk) -> _Survey:
+def _survey(video: Video, settings: Tracking, chunk: _Chunk) -> _Survey:
     if not chunk.file.exists():
-        observe(video, chunk.frames, nets, settings.looks_per_s).save(chunk.file)
+        observe(video, chunk.frames, find_nets(settings.nets), settings.looks_per_s).save(chunk.file)
         gc.collect()  # PyAV's filter graphs are cycles, and each holds on to the buffers of all its pictures
     seen, size_px = Observations.load(chunk.file), working_size(video)
     lens, moving, shapes = guess(size_px, camera_moves=True), [], []

@@ -1,6 +1,7 @@
 """`curate`: videos or logs in, one LeRobot dataset out."""
 
 import os
+import random
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,9 @@ from handloom.episode import Rejection
 from handloom.errors import HandloomError
 from handloom.language.captioner import open_judges
 from handloom.pipeline.assemble import Assembly
-from handloom.pipeline.executor import in_order, start_workers
-from handloom.pipeline.gather import gather
-from handloom.pipeline.inputs import Inputs, Measurer, count_jobs, identity, path_id
+from handloom.pipeline.executor import in_order
+from handloom.pipeline.gather import Gathered, gather
+from handloom.pipeline.inputs import Inputs, Measurer, identity, path_id, paths_of, start_workers
 from handloom.pipeline.inventory import Projection, Tally, project, take_inventory
 from handloom.pipeline.old import OldDataset
 from handloom.pipeline.plan import make_plan
@@ -23,6 +24,8 @@ from handloom.pipeline.settings import Settings
 from handloom.pipeline.survey import Surveyed, Surveyor
 from handloom.pipeline.workspace import open_workspace
 from handloom.sources.find import Exclusions
+
+TYPICAL_INPUTS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,22 +75,25 @@ def curate(
     **flags: Any,
 ) -> Summary:
     """Writes or extends the dataset `out`. `flags` are settings, as in a config file."""
-    gathered = gather(inputs, Settings.gather(config, flags))
-    sources, settings, exclusions = gathered.sources, gathered.settings, Exclusions.read(gathered.settings.exclude)
+    gathered = gather(paths := paths_of(inputs), Settings.gather(config, flags))
+    settings, exclusions = gathered.settings, Exclusions.read(gathered.settings.exclude)
+    sources = settings.shard.of(gathered.sources) if settings.shard else gathered.sources
     with (
         open_workspace(Path(out), list({source.path for source in sources})) as workspace,
-        open_judges(settings, workspace.folder / "captions") as judges,
-        start_workers(settings.workers, count_jobs(sources)) as workers,
+        start_workers(settings, [workspace.folder, *filter(None, [settings.videos]), *paths]) as workers,
+        open_judges(settings, workspace.folder / "captions", workers.cores, workers.models) as judges,
         workspace.staging() as staging,
     ):
         old = OldDataset(staging if settings.sample else workspace.out)  # a trial leaves `out` alone
         meter = Meter(progress, "Reading" if sources[0].load else "Tracking", len(sources))
         surveyor = Surveyor(Measurer(settings, workers, meter), workspace, exclusions)
+        typical, moved = _among_shards(gathered, surveyor, old)
         surveyed, refused = surveyor.survey(sources)
-        plan = make_plan(settings, surveyed, old, {path_id(s) for s, why in refused.items() if why.rule == "excluded"})
+        excluded = {path_id(source) for source, why in refused.items() if why.rule == "excluded"}
+        plan = make_plan(settings, surveyed, old, excluded | moved, typical)
         with_language = settings.recipe != "hands" if settings.language_columns is None else settings.language_columns
         assembly, rejections = Assembly(staging, plan, with_language), list(refused.values())
-        assembly.carry_rejections(old, set(plan.order) - set(surveyed), {*surveyed, *map(path_id, sources)})
+        assembly.carry_rejections(old, set(plan.order) - set(surveyed), {*surveyed, *map(path_id, gathered.sources)})
         earlier = len(assembly.records.rejections)
         for source, rejection in refused.items():
             assembly.reject([rejection], identity(source) | {"input_s": surveyor.durations_s.get(source)})
@@ -122,11 +128,23 @@ def curate(
         rejections=rejections,
         inventory=inventory,
         projection=project(list(new.values()), len(sources), gathered.found) if settings.sample else None,
-        unused_exclusions=[] if settings.sample else sorted(exclusions.entries - exclusions.used),
+        unused_exclusions=[] if settings.sample or settings.shard else sorted(exclusions.entries - exclusions.used),
         carried=len(records.sources) - len(new),
         replaced=plan.replaced,
         kept_old=kept_old,
     )
+
+
+def _among_shards(gathered: Gathered, surveyor: Surveyor, old: OldDataset) -> tuple[list[Surveyed], set[str]]:
+    """The inputs by which all shards settle on one rate and size, and the path ids of those that others now have."""
+    shard, everything = gathered.settings.shard, gathered.sources
+    if not shard:
+        return [], set()
+    if old.episodes and old.records.settings.get("shard") != list(shard):
+        raise HandloomError(f"{old.root}: holds other episodes than this shard's. Give each shard its own -o.")
+    typical = surveyor.glance(random.Random(0).sample(everything, min(len(everything), TYPICAL_INPUTS)))
+    others = (source for number, source in enumerate(everything) if number % shard.total != shard.number)
+    return typical, set(map(path_id, others)) if old.episodes else set()
 
 
 def _write(

@@ -41,6 +41,7 @@ def estimate(
     """Takes the settings of `curate`. It decodes nothing, asks no model and writes no file."""
     gathered = gather(inputs, Settings.gather(config, flags))
     sources, settings, excluded = gathered.sources, gathered.settings, Exclusions.read(gathered.settings.exclude)
+    sources = settings.shard.of(sources) if settings.shard else sources
     recipe, meter = settings.recipe or "", Meter(progress, "Reading", len(sources))
 
     def look(source: Source) -> tuple[float, list[int]] | BadInput:

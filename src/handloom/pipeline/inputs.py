@@ -1,6 +1,7 @@
 """The start of a run on videos of hands: measure their motion."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,15 +12,15 @@ from handloom.errors import BadInput, HandloomError
 from handloom.files import digest
 from handloom.motion import track as tracker
 from handloom.motion.given import find_given, read_given
-from handloom.motion.hawor import load_hawor, refit_with_hawor
+from handloom.motion.hawor import check_hawor, refit_with_hawor
 from handloom.motion.result import Motion
 from handloom.motion.settings import Tracking
-from handloom.pipeline.executor import Workers, in_order
+from handloom.pipeline.executor import Workers, in_order, local_workers
 from handloom.pipeline.progress import Meter
 from handloom.pipeline.settings import Settings
 from handloom.pipeline.workspace import Workspace
 from handloom.sources.videos import Source, find_videos
-from handloom.video.probe import Video, probe
+from handloom.video.probe import Video
 
 Inputs = str | PathLike[str] | Iterable[str | PathLike[str]]
 Result = TypeVar("Result")
@@ -39,16 +40,13 @@ def find_sources(inputs: Inputs, settings: Settings) -> list[Source]:
     return sources
 
 
-def count_jobs(sources: Sequence[Source]) -> int | None:
-    """How many workers a lone video can keep busy."""
-    if len(sources) > 1:
-        return None
-    if sources[0].load and not sources[0].samples:
-        return 1
-    try:
-        return tracker.chunk_count(probe(sources[0].path))
-    except BadInput:
-        return 1
+def start_workers(settings: Settings, shared: Iterable[Path]) -> AbstractContextManager[Workers]:
+    """`shared` are the paths that workers on other machines must see."""
+    if settings.executor == "local":
+        return local_workers(settings.workers, settings.stall_s)
+    from handloom.pipeline.cluster import ray_workers
+
+    return ray_workers(settings.workers, settings.stall_s, [path.expanduser() for path in shared])
 
 
 def refusal(source: Source, error: BadInput) -> Rejection:
@@ -90,25 +88,29 @@ class Measurer:
     def motion(self, source: Source, video: Video, work: Path) -> Motion:
         settings = self.settings.for_input(source)
         given = read_given(find_given(settings.motion, source.stem), video) if settings.motion else None
-        hawor = load_hawor(settings.hawor) if settings.hands == "hawor" else None
-        stages = iter([(0.0, 0.85), (0.85, 0.15)])  # the tracker looks at all chunks, then solves them
+        workers, is_hawor = self.workers, settings.hands == "hawor"
+        if is_hawor:
+            workers.models.run(check_hawor, settings.hawor)
+        solvers = workers.gpus if settings.depth_model and workers.gpus else workers.cores
+        # The tracker looks at all chunks, then solves them.
+        stages = iter([(workers.cores, 0.0, 0.85), (solvers, 0.85, 0.15)])
 
         def counted(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-            chunks, (before, share) = list(items), next(stages)
-            for done, result in enumerate(self.workers.pool.map(function, chunks), 1):
+            chunks, (crew, before, share) = list(items), next(stages)
+            for done, result in enumerate(crew.map(function, chunks), 1):
                 self.meter.reach(source, before + share * done / len(chunks))
                 yield result
 
         motion = tracker.track(video, settings, work, given, counted)
-        return refit_with_hawor(hawor, video, motion) if hawor else motion
+        return workers.models.run(refit_with_hawor, settings.hawor, video, motion) if is_hawor else motion
 
-    def cached(self, workspace: Workspace, source: Source, video: Video) -> Path:
+    def cached(self, workspace: Workspace, source: Source, video: Video, content_id: str) -> Path:
         """The file that holds its motion."""
         settings = self.settings.for_input(source)
         files = [settings.calibration, settings.motion and find_given(settings.motion, source.stem)]
         values = settings.model_dump(include=Tracking.model_fields.keys() - {"calibration", "motion", "nets", "cuts"})
         key = digest(tracker.VERSION, values, [path and workspace.content_id(path) for path in files])
-        path = workspace.of_input(workspace.content_id(source.path)) / f"motion-{key}.npz"
+        path = workspace.of_input(content_id) / f"motion-{key}.npz"
         if not path.exists():
             self.motion(source, video, path.parent).save(path)
         return path

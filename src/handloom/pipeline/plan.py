@@ -29,8 +29,14 @@ class Plan:
     modality: Mapping[str, Any] | None
 
 
-def make_plan(settings: Settings, surveyed: Mapping[str, Surveyed], old: OldDataset, excluded: Collection[str]) -> Plan:
-    """`excluded` are the path ids of inputs whose episodes must go."""
+def make_plan(
+    settings: Settings,
+    surveyed: Mapping[str, Surveyed],
+    old: OldDataset,
+    excluded: Collection[str],
+    typical: Collection[Surveyed] = (),
+) -> Plan:
+    """`excluded` are the path ids of inputs whose episodes must go. `typical` ones settle rate and size, if given."""
     gone = {key for key, rows in old.episodes.items() if rows[0]["path_id"] in excluded and key not in surveyed}
     usable = [item for item in surveyed.values() if item.usable]
     by_path = {path_id(item.source): item for item in usable}
@@ -45,7 +51,7 @@ def make_plan(settings: Settings, surveyed: Mapping[str, Surveyed], old: OldData
         *surveyed,
     ]
     staying = old if any(key not in surveyed for key in order) else None
-    fps, sizes = _rate_and_sizes(settings, usable or list(surveyed.values()), staying)
+    fps, sizes = _rate_and_sizes(settings, typical or usable or list(surveyed.values()), staying)
     robots = {item.robot for item in usable} | ({staying.reader.info["robot_type"]} if staying else set())
     return Plan(
         order=list(dict.fromkeys(order)),

@@ -75,13 +75,14 @@ class Recipes:
     def start(self) -> tuple[Episode, list[Stage]]:
         if self.item.motion_file:
             return self.tracked_hands(self.item.motion_file)
-        loaded = load(self.item.source, self.item.content_id, self.settings)
+        loaded = self.workers.run(load, self.item.source, self.item.content_id, self.settings)
         recipe = self.arms if loaded.laid else self.given_hands if self.settings.recipe == "hands" else self.video
         return recipe(loaded)
 
     def tracked_hands(self, motion_file: Path) -> tuple[Episode, list[Stage]]:
         source, fps = self.item.source, self.plan.fps
-        video, motion, identity = probe(source.path), Motion.load(motion_file), (source.name, self.item.content_id)
+        video, motion = self.workers.run(probe, source.path), Motion.load(motion_file)
+        identity = source.name, self.item.content_id
         episode = hands.whole_episode(video, motion, fps, self.plan.sizes[HEAD], self.own.cuts, *identity)
         notes, flaws = whole_video(source.samples)
         return self._actions(

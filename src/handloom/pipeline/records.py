@@ -59,6 +59,7 @@ class Records:
     sources: list[Row] = field(default_factory=list)
     spans: list[Row] = field(default_factory=list)
     rejections: list[Row] = field(default_factory=list)
+    settings: Row = field(default_factory=dict)  # of the run that wrote them
 
     @classmethod
     def read(cls, root: Path) -> Self:
@@ -66,12 +67,13 @@ class Records:
         if not (root / RUN_FILE).exists():
             return cls()
         try:
-            found = json.loads((root / RUN_FILE).read_bytes())["format_version"]
-            if found > FORMAT_VERSION:
+            run = json.loads((root / RUN_FILE).read_bytes())
+            if (found := run["format_version"]) > FORMAT_VERSION:
                 raise HandloomError(
                     f"{root}: has format version {found}, which is newer than this handloom. Upgrade it."
                 )
-            return cls(**{name: pq.read_table(root / f"meta/handloom/{name}.parquet").to_pylist() for name in SCHEMAS})
+            tables = {name: pq.read_table(root / f"meta/handloom/{name}.parquet").to_pylist() for name in SCHEMAS}
+            return cls(**tables, settings=run["settings"])
         except (OSError, ValueError, KeyError) as error:
             raise HandloomError(f"{root}: meta/handloom is damaged ({error}). Choose another -o.") from error
 

@@ -1,11 +1,12 @@
 """The settings of a run: defaults, then a TOML file, then flags."""
 
 import math
+import re
 import tomllib
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError, field_validator
@@ -14,11 +15,23 @@ from handloom.errors import HandloomError
 from handloom.judges.loading import public_name
 from handloom.language.settings import Captioning
 from handloom.motion.settings import Tracking
+from handloom.pipeline.executor import STALL_S
 from handloom.quality.limits import Limits
 from handloom.sources.mapping import Arm, ArmMapping, Model, Values
 from handloom.sources.videos import Source
 
 Recipe = Literal["hands", "ego", "general", "umi", "robot"]
+
+
+class Shard(NamedTuple):
+    number: int
+    total: int
+
+    def of(self, sources: list[Source]) -> list[Source]:
+        """In turns, so that inputs that are added at the end move no others."""
+        if len(sources) < self.total:
+            raise HandloomError(f"--shard: {self.total} shards are too many for {len(sources)} inputs. Use fewer.")
+        return sources[self.number :: self.total]
 
 
 class InputSettings(Tracking):
@@ -52,7 +65,10 @@ class Settings(InputSettings, Captioning):
     size: int | tuple[int, int] | None = None  # the short side, or width and height
     split_spans: bool = False
     preview: bool = False
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(None, ge=0)
+    executor: Literal["local", "ray"] = "local"
+    stall_s: float = Field(STALL_S, gt=0)
+    shard: Shard | None = None
     inputs: dict[str, InputSettings] = Field(default_factory=dict)  # by glob; later ones win
 
     @field_validator("size", mode="before")
@@ -65,6 +81,14 @@ class Settings(InputSettings, Captioning):
         if len(sides) not in (1, 2) or any(side % 2 or not 32 <= side <= 4096 for side in sides):
             raise ValueError("it must be the short side (480) or WIDTHxHEIGHT (640x480), even and from 32 to 4096")
         return sides if len(sides) == 2 else sides[0]
+
+    @field_validator("shard", mode="before")
+    @classmethod
+    def _parse_shard(cls, shard: Any) -> Any:
+        found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(shard))
+        if not found or not int(found[2]) or int(found[1]) > int(found[2]):
+            raise ValueError("it must be I/N, such as 0/8, where I is at most N")
+        return Shard(int(found[1]) % int(found[2]), int(found[2]))  # arrays count from 0 or from 1
 
     @classmethod
     def gather(cls, config: Path | str | None, flags: dict[str, Any]) -> Self:
@@ -112,7 +136,7 @@ class Settings(InputSettings, Captioning):
             for key, part in self.inputs.items()
         }
         limits = {name: value if math.isfinite(value) else "inf" for name, value in self.limits.items()}  # as JSON
-        values = cleaned(self.model_dump(mode="json", exclude={"workers", "vlm_key_env"}))
+        values = cleaned(self.model_dump(mode="json", exclude={"workers", "executor", "stall_s", "vlm_key_env"}))
         return values | {"inputs": inputs, "limits": limits}
 
 

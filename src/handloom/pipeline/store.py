@@ -41,7 +41,9 @@ class StorePictures:
         path = self.folder / f"pictures-{digest(VERSION, episode.fps, seen, clip.canvas, lens)}.mp4"
         if not (path.exists() and path.with_suffix(".json").exists()):
             self.workers.run(_encode, clip, episode.fps, path)
-        return Clip(video=probe(path), frames=np.arange(len(episode)), lens=clip.pinhole, canvas=clip.canvas)
+        return Clip(
+            video=self.workers.run(probe, path), frames=np.arange(len(episode)), lens=clip.pinhole, canvas=clip.canvas
+        )
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class StoreScores:
                 if not (paths[-1].exists() and paths[-1].with_suffix(".jpegs").exists()):
                     block = replace(clip, frames=clip.frames[max(start - 1, 0) : start + rows])
                     jobs.append(
-                        self.workers.pool.submit(scores.measure, block, episode.fps, paths[-1], continues=start > 0)
+                        self.workers.cores.submit(
+                            partial(scores.measure, continues=start > 0), block, episode.fps, paths[-1]
+                        )
                     )
             for job in jobs:
                 job.result()

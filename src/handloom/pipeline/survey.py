@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from handloom.lerobot.hand_layout import HAND_FEATURES
 from handloom.lerobot.layout import Features, short_name
 from handloom.motion.result import Motion
 from handloom.pipeline.inputs import Measurer, refusal
+from handloom.pipeline.progress import Meter, silent
 from handloom.pipeline.settings import InputSettings, Settings
 from handloom.pipeline.workspace import Workspace
 from handloom.quality.limits import Limits
@@ -28,7 +28,7 @@ HUMAN = "human_hands"
 SAME_RATE = 0.02  # 59.94 counts as 60, so that no step is shorter than the others
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Surveyed:
     source: Source
     content_id: str
@@ -109,6 +109,33 @@ def _cameras(log: Log, settings: InputSettings) -> dict[str, str]:
     return cameras
 
 
+def examine(source: Source, settings: Settings, workspace: Workspace) -> Surveyed:
+    """A worker's job, as it opens the input."""
+    if not source.load:
+        video = probe(source.path)
+        return Surveyed(
+            source=source,
+            content_id=workspace.content_id(source.path),
+            duration_s=video.duration_s,
+            fps=video.fps,
+            sizes={HEAD: (video.width, video.height)},
+            features=HAND_FEATURES,
+            robot=HUMAN,
+        )
+    loaded = load(source, "", settings)
+    episode = loaded.episode
+    return Surveyed(
+        source=source,
+        content_id=digest([workspace.content_id(path) for path in source.files], source.part),
+        duration_s=len(episode) / episode.fps,
+        fps=episode.fps,
+        sizes={name: (clip.video.width, clip.video.height) for name, clip in episode.clips.items()},
+        features=loaded.features,
+        robot=loaded.log.robot if loaded.laid else HUMAN if loaded.features else None,
+        modality=loaded.laid.modality if loaded.laid else None,
+    )
+
+
 @dataclass
 class Surveyor:
     measurer: Measurer
@@ -116,14 +143,13 @@ class Surveyor:
     excluded: Exclusions
     example: str | None = None  # a draft of the mapping that some input needs
     durations_s: dict[Source, float] = field(default_factory=dict)  # of those refused, where known
-    _shared: dict[str, Features] = field(default_factory=dict)
+    _alike: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def survey(self, sources: list[Source]) -> tuple[dict[str, Surveyed], dict[Source, Rejection]]:
         """The usable inputs by content id, and why the others are not."""
-        self._content_id = cache(self.workspace.content_id)  # many episodes may lie in one file
         surveyed: dict[str, Surveyed] = {}
         refused = {}
-        for source, result in zip(sources, self.measurer.each(sources, self._look), strict=True):
+        for source, result in zip(sources, self.measurer.each(sources, self._measure), strict=True):
             if isinstance(result, Rejection):
                 refused[source] = result
             elif (first := surveyed.setdefault(result.content_id, result)) is not result:
@@ -131,39 +157,27 @@ class Surveyor:
                 self.durations_s[source] = result.duration_s
         return surveyed, refused
 
+    def glance(self, sources: list[Source]) -> list[Surveyed]:
+        """At those that open, without tracking them."""
+        quiet = replace(self.measurer, meter=Meter(silent, "", 0))
+        return [each for each in quiet.each(sources, self._look) if isinstance(each, Surveyed)]
+
     def _look(self, source: Source) -> Surveyed:
         if source in self.excluded:
             raise BadInput("excluded", "is on the list of exclusions.")
-        if not source.load:
-            return self._track(source)
         try:
-            loaded = load(source, "", self.measurer.settings)
+            item = self.measurer.workers.run(examine, source, self.measurer.settings, self.workspace)
         except NeedsMapping as error:
             self.example = self.example or error.example
             raise
-        episode = loaded.episode
-        return Surveyed(
-            source=source,
-            content_id=digest([self._content_id(path) for path in source.files], source.part),
-            duration_s=len(episode) / episode.fps,
-            fps=episode.fps,
-            sizes={name: (clip.video.width, clip.video.height) for name, clip in episode.clips.items()},
-            features=self._shared.setdefault(digest(loaded.features), loaded.features),
-            robot=loaded.log.robot if loaded.laid else HUMAN if loaded.features else None,
-            modality=loaded.laid.modality if loaded.laid else None,
-        )
+        # What comes from a worker is a copy, and a million inputs must not each hold their own.
+        common = {name: getattr(item, name) for name in ("sizes", "features", "robot", "modality")}
+        return replace(item, source=source, **self._alike.setdefault(digest(common, list(item.sizes)), common))
 
-    def _track(self, source: Source) -> Surveyed:
-        video = probe(source.path)
-        motion_file = self.measurer.cached(self.workspace, source, video)
-        return Surveyed(
-            source=source,
-            content_id=self._content_id(source.path),
-            duration_s=video.duration_s,
-            fps=video.fps,
-            sizes={HEAD: (video.width, video.height)},
-            features=HAND_FEATURES,
-            robot=HUMAN,
-            usable=bool(Motion.load(motion_file).valid.any()),
-            motion_file=motion_file,
-        )
+    def _measure(self, source: Source) -> Surveyed:
+        item = self._look(source)
+        if source.load:
+            return item
+        video = self.measurer.workers.run(probe, source.path)
+        motion_file = self.measurer.cached(self.workspace, source, video, item.content_id)
+        return replace(item, usable=bool(Motion.load(motion_file).valid.any()), motion_file=motion_file)

@@ -10,8 +10,7 @@ from handloom.episode import Rejection
 from handloom.errors import HandloomError
 from handloom.motion.actions import find_actions
 from handloom.motion.observe import MAX_RATE_HZ
-from handloom.pipeline.executor import start_workers
-from handloom.pipeline.inputs import Inputs, Measurer, count_jobs, find_sources
+from handloom.pipeline.inputs import Inputs, Measurer, find_sources, paths_of, start_workers
 from handloom.pipeline.progress import Meter, Progress, silent
 from handloom.pipeline.settings import Settings
 from handloom.sources.videos import Source
@@ -45,7 +44,8 @@ def track(
 ) -> TrackSummary:
     """Writes `out/STEM.npz` for each video. `flags` are settings, as in a config file."""
     settings, folder = Settings.gather(config, flags), Path(out).expanduser()
-    sources = find_sources(inputs, settings)
+    sources = find_sources(paths := paths_of(inputs), settings)
+    sources = settings.shard.of(sources) if settings.shard else sources
     if folder.exists() and not folder.is_dir():
         raise HandloomError(f"{folder}: is a file. Give -o a folder.")
     if any(part.motion and part.motion.resolve() == folder.resolve() for part in (settings, *settings.inputs.values())):
@@ -53,8 +53,9 @@ def track(
     folder.mkdir(parents=True, exist_ok=True)
 
     def one(source: Source) -> Tracked:
-        video, own, path = probe(source.path), settings.for_input(source), folder / f"{source.stem}.npz"
-        with tempfile.TemporaryDirectory(prefix="handloom-", ignore_cleanup_errors=True) as work:
+        video, own, path = workers.run(probe, source.path), settings.for_input(source), folder / f"{source.stem}.npz"
+        scratch = None if settings.executor == "local" else folder.absolute()  # other machines have their own /tmp
+        with tempfile.TemporaryDirectory(prefix=".handloom-", dir=scratch, ignore_cleanup_errors=True) as work:
             motion = measurer.motion(source, video, Path(work))
         segments = find_actions(motion, min(video.fps, MAX_RATE_HZ), own.cuts)
         motion.save(path, segments)
@@ -69,7 +70,7 @@ def track(
             focal_source=motion.focal_source,
         )
 
-    with start_workers(settings.workers, count_jobs(sources)) as workers:
+    with start_workers(settings, [folder, *paths]) as workers:
         measurer = Measurer(settings, workers, Meter(progress, "Tracking", len(sources)))
         results = list(measurer.each(sources, one))
     return TrackSummary(

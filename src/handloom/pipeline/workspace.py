@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from handloom.errors import HandloomError
-from handloom.files import digest, link, write_json
+from handloom.files import PARTIAL, digest, link, write_json
 from handloom.sources.videos import OWN_FOLDER_MARK
 
 RUN_FILE = "meta/handloom/run.json"
@@ -88,6 +88,8 @@ def open_workspace(out: Path, inputs: Sequence[Path]) -> Iterator[Workspace]:
         raise HandloomError(f"{out}: another run is writing it. Wait for that one, or choose another -o.") from None
     with lock:
         workspace.settle()
+        for left in workspace.folder.glob(f"inputs/*/{PARTIAL}*"):  # by a kill
+            left.unlink(missing_ok=True)
         yield workspace
 
 

@@ -31,7 +31,7 @@ TO_CHECK = {
 class NeedsMapping(BadInput):
     def __init__(self, finding: str, example: str) -> None:
         super().__init__("mapping", finding)
-        self.example = example
+        self.args, self.example = (finding, example), example
 
     @classmethod
     def about(cls, doubts: tuple[str, ...], draft: ArmMapping) -> "NeedsMapping":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -61,7 +62,7 @@ class Log:
 
 @dataclass(frozen=True)
 class Take:
-    """An episode that an importer has found. Nothing is read until `load`."""
+    """An episode that an importer has found. Nothing is read until `load`, which goes to a worker."""
 
     path: Path
     load: Callable[[], Log]
@@ -74,10 +75,11 @@ class Take:
 
 
 def refused(path: Path, recipe: str, rule: str, finding: str, part: str = "", corpus: str = "") -> Take:
-    def load() -> NoReturn:
-        raise BadInput(rule, finding)
+    return Take(path, partial(_refuse, rule, finding), recipe, part, corpus=corpus)
 
-    return Take(path, load, recipe, part, corpus=corpus)
+
+def _refuse(rule: str, finding: str) -> NoReturn:
+    raise BadInput(rule, finding)
 
 
 @contextmanager

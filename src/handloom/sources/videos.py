@@ -20,7 +20,7 @@ CLUTTER = {".lrv", ".lrf", ".thm"}  # the previews and thumbnails of action came
 OWN_FOLDER_MARK = ".handloom"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Source:
     """One input: a video, or one episode of a log."""
 

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from handloom.errors import BadInput
 from handloom.video.probe import COPY_AGAIN, main_stream, open_container
+from handloom.video.watch import watched
 
 NO_FRAME = int(np.iinfo(np.int64).min)
 
@@ -72,7 +73,7 @@ def _read(path: Path, *_version: int) -> Packets:
         stream = main_stream(container)
         rows = [
             (packet.pts, packet.is_keyframe, packet.is_discard)
-            for packet in container.demux(stream)
+            for packet in watched(container.demux(stream))
             if packet.size and packet.pts is not None and not packet.is_corrupt
         ]
         stamps, keyframe, hidden = np.array(rows, np.int64).reshape(-1, 3).T

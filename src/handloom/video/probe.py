@@ -16,6 +16,7 @@ from av.video.stream import VideoStream
 from jaxtyping import Float, Int
 
 from handloom.errors import BadInput
+from handloom.video.watch import waiting, watched
 
 MAX_SIDE_PX = 8192
 MAX_DURATION_S = 24 * 3600
@@ -65,7 +66,9 @@ def open_container(path: Path) -> Iterator[InputContainer]:
     options = {"format_whitelist": CONTAINERS, "fflags": "+genpts"}
     try:
         # An absolute path, or FFmpeg would take "take:1.mp4" for a protocol.
-        with av.open(str(path.absolute()), container_options=options, **_ANY_TAGS) as container:
+        with waiting():
+            container = av.open(str(path.absolute()), container_options=options, **_ANY_TAGS)
+        with container:
             yield container
     except av.FFmpegError as error:
         raise BadInput(
@@ -88,9 +91,10 @@ def _probe(path: Path, *_version: int) -> Video:
     with open_container(path) as container:
         stream = main_stream(container)
         stamps, last_ticks, packets, first = [], 0, 0, None
-        for packet in container.demux(stream):
+        for packet in watched(container.demux(stream)):
             if first is None:
-                first = next(iter(stream.decode(packet)), None)
+                with waiting():
+                    first = next(iter(stream.decode(packet)), None)
             if packet.size and packet.is_corrupt and container.format.name != "mpegts":
                 raise BadInput("truncated", f"is truncated within frame {packets}. {COPY_AGAIN}")
             packets += packet.size > 0

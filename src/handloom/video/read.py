@@ -16,6 +16,7 @@ from handloom.errors import BadInput
 from handloom.video.filters import TO_BT709, TO_RGB, TO_YUV, Chain, Filter
 from handloom.video.probe import COPY_AGAIN, Video, open_container
 from handloom.video.tonemap import HLG, PQ, table_file
+from handloom.video.watch import waiting, watched
 
 SEEK_BEYOND_S = 3.0  # nearer than this, decoding on is likely to be cheaper than going back to a keyframe
 MAX_SKIPPED_S = 0.1
@@ -74,7 +75,7 @@ def stored_frames(video: Video, frames: Int[np.ndarray, " row"] | None = None) -
         stream = container.streams[video.stream_index]
         assert isinstance(stream, VideoStream)
         stream.codec_context.thread_count = 1  # workers are the unit of parallelism
-        decoded: Iterator[av.VideoFrame] = _decode(container, stream)
+        decoded: Iterator[av.VideoFrame] = watched(_decode(container, stream))
         at = int(video.pts[0])
         for pts in wanted.tolist():
             if frame is None or pts != at:
@@ -109,8 +110,9 @@ def _seek(container: InputContainer, stream: VideoStream, video: Video, pts: int
     back_s = 0.0
     while True:
         target = pts - round(back_s / video.tick_s)
-        container.seek(target, stream=stream)
-        decoded = _decode(container, stream)
+        with waiting():
+            container.seek(target, stream=stream)
+        decoded = watched(_decode(container, stream))
         first = next(decoded, None)
         if first is not None and first.pts is not None and first.pts <= pts:
             return chain([first], decoded)

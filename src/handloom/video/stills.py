@@ -12,6 +12,7 @@ from handloom.errors import BadInput
 from handloom.video.filters import TO_BT709, TO_RGB, TO_YUV, Chain
 from handloom.video.probe import COPY_AGAIN, MAX_SIDE_PX
 from handloom.video.read import Picture, padding
+from handloom.video.watch import watched
 
 Rgb = UInt8[np.ndarray, "height width 3"]
 
@@ -37,7 +38,7 @@ class Stills:
 
     @classmethod
     def open(cls, load: Callable[[Int[np.ndarray, " row"]], Iterator[Rgb]], first: int = 0) -> "Stills":
-        picture = next(load(np.array([first])))
+        picture = next(watched(load(np.array([first]))))
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or max(picture.shape) > MAX_SIDE_PX:
             finding = f"has pictures of {picture.dtype} {picture.shape}, but they must be 8-bit RGB of at most"
             raise BadInput("unreadable", f"{finding} {MAX_SIDE_PX} pixels a side.")
@@ -53,5 +54,5 @@ class Stills:
     def stored(self, frames: Int[np.ndarray, " row"]) -> Iterator[Rgb]:
         """`frames` ascend, and may repeat."""
         numbers, repeats = np.unique(frames, return_counts=True)
-        for rgb, count in zip(self.load(numbers), repeats.tolist(), strict=True):
+        for rgb, count in zip(watched(self.load(numbers)), repeats.tolist(), strict=True):
             yield from [np.ascontiguousarray(rgb)] * count

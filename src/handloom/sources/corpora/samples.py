@@ -32,7 +32,7 @@ class Note(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Sample:
     video: Path
     label: str = ""  # tells apart the samples of one video

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,9 @@ class _Dataset:
         self.keeps_joints = "joint" in kinds and not any(values.position for *_, values in self.mapping.parts())
         self.captions = self._captions()
         self.hand_held = any(name.startswith(SWAM_FLAGS) for name in self.flags)
+
+    def __reduce__(self) -> tuple[object, tuple[Path]]:
+        return _opened, (self.root,)  # a worker reads the metadata once, and is sent no copy with each episode
 
     def _captions(self) -> dict[int, list[dict[str, Any]]]:
         captions: dict[int, list[dict[str, Any]]] = defaultdict(list)
@@ -143,6 +146,11 @@ class _Dataset:
             spans=tuple(captioned or spans),
             robot=self.reader.info.get("robot_type"),
         )
+
+
+@lru_cache(4)
+def _opened(root: Path) -> _Dataset:
+    return _Dataset(root)
 
 
 def _swam_span(caption: dict[str, Any], rows: int) -> Span | None:
