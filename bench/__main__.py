@@ -17,6 +17,10 @@ PARTS = (
     "scores",
     "streams",
     "loading",
+    "opening",
+    "cluster",
+    "kills",
+    "clips",
 )
 
 if not os.environ.get("HANDLOOM_TEST_DATA"):

@@ -11,17 +11,24 @@ CAMERAS = [f"observation.images.{name}" for name in ("top", "left", "right")]
 
 if __name__ == "__main__":
     torch.set_num_threads(1)  # as in a DataLoader's worker
-    if sys.argv[1] == "ours":
-        from handloom import Dataset as load
+    loader, root, size = sys.argv[1], sys.argv[2], tuple(map(int, sys.argv[3:])) or None
+    if loader == "ours":
+        from handloom import Dataset
+
+        def load(**options: object) -> Dataset:
+            return Dataset(root, size=size, **options)
     else:
-        from functools import partial
-
         from lerobot.datasets.lerobot_dataset import LeRobotDataset
+        from torchvision.transforms.v2 import Resize
 
-        load = partial(LeRobotDataset, "local/x", video_backend=sys.argv[1])
+        def load(**options: object) -> LeRobotDataset:
+            resize = size and Resize(size[::-1])
+            return LeRobotDataset("local/x", root, video_backend=loader, image_transforms=resize, **options)
+
     for steps, count in WINDOWS.values():
-        dataset = load(sys.argv[2], delta_timestamps={key: [step / 30 for step in steps] for key in CAMERAS})
+        dataset = load(delta_timestamps={key: [step / 30 for step in steps] for key in CAMERAS})
         dataset[0]
+        count *= 10 if size and loader == "ours" else 1  # so that it takes long enough to time
         start_s = time.process_time()
         for number in np.random.default_rng(0).integers(len(dataset), size=count).tolist():
             dataset[number]

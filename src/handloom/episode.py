@@ -14,8 +14,9 @@ from jaxtyping import Bool, Float, Int
 
 from handloom.files import digest
 from handloom.geometry.lens import Lens
+from handloom.geometry.rates import resampled_rows
 from handloom.video.probe import Video
-from handloom.video.read import Picture, corner_on_canvas, read, scaled, stored_frames, to_picture
+from handloom.video.read import Picture, letterbox, read, scaled, stored_frames, to_picture
 from handloom.video.stills import Stills
 from handloom.video.write import FromRgb
 
@@ -93,12 +94,11 @@ class Clip:
     @property
     def size(self) -> tuple[int, int]:
         """Of the picture within the canvas."""
-        upright = (self.video.width, self.video.height)
-        return scaled(upright, min(self.canvas[0] / upright[0], self.canvas[1] / upright[1]))
+        return self.letterbox[2:]
 
     @property
     def letterbox(self) -> tuple[int, int, int, int]:
-        return *corner_on_canvas(self.size, self.canvas), *self.size
+        return letterbox((self.video.width, self.video.height), self.canvas)
 
     @property
     def undistorts(self) -> bool:
@@ -192,7 +192,7 @@ class Episode:
     def at_rate(self, fps: int, own_fps: float | None = None) -> Self:
         """Each new row is the nearest old one, so that values stay with their picture. Only for a whole input."""
         step = (own_fps or self.fps) / fps
-        rows = np.minimum((np.arange(max(1, round(len(self) / step))) * step + 0.499).astype(int), len(self) - 1)
+        rows = resampled_rows(len(self), step)
         columns = {name: column[rows] for name, column in self.columns.items()}
         for name in [name for name in columns if name.startswith("valid.")]:  # a bad row that is skipped still counts
             columns[name] = np.logical_and.reduceat(self.columns[name], rows)

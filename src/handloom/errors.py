@@ -2,6 +2,8 @@
 
 from importlib.util import find_spec
 
+COPY_AGAIN = "Copy or download it again."
+
 
 class HandloomError(Exception):
     """One line that gives the place, the finding and the remedy."""

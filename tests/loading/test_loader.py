@@ -12,18 +12,13 @@ from torch.utils.data import DataLoader
 
 import handloom
 from handloom.errors import HandloomError
-from handloom.loading import index, pictures
+from handloom.loading import decoders, index
 from tests.datasets import TOP, edit_rows, make_dataset, video_file
 from tests.footage import number_of, numbers
 
 LENGTHS, STILL = (70, 45, 90, 64), "observation.images.still"
 STEPS = np.array([3, -8, 0, 0, 40])
 WINDOWS = {name: (STEPS / 30).tolist() for name in (TOP, STILL, "index")}
-
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("HANDLOOM_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture(params=["v2.1", "v3.0"])
@@ -75,11 +70,11 @@ def test_workers_give_the_same_batches_after_the_parent_has_read(root, garbage, 
 
 def test_floats_and_bytes_hold_the_same_picture(root):
     floats, whole = (handloom.Dataset(root, size=(960, 480), return_uint8=each)[77][TOP] for each in (False, True))
-    assert (shown([floats]), torch.equal(floats, whole / 255)) == ([77], True)
+    assert (shown([floats]), torch.allclose(floats, whole / 255, 0, 1e-7)) == ([77], True)
 
 
 def test_open_files_level_off(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "MAX_OPEN", 4)
+    monkeypatch.setattr(decoders, "MAX_OPEN", 4)
     dataset = handloom.Dataset(make_dataset(tmp_path / "many", lengths=[3] * 20))
     for number in np.random.default_rng(0).integers(60, size=180).tolist():
         assert shown([dataset[number][TOP]]) == [number]

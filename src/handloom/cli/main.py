@@ -24,6 +24,7 @@ Videos = Annotated[
     list[Path], typer.Argument(metavar="INPUT...", help="Video files, or folders of them.", readable=False)
 ]
 Datasets = Annotated[list[str], typer.Argument(metavar="DATASET...", help="Folders, or ids on the Hugging Face Hub.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A dataset, or a mixture's file.")]
 Limit = Annotated[list[str] | None, typer.Option(metavar="NAME=NUMBER", help="Set a rule's limit.")]
 Fov = Annotated[float | None, typer.Option(metavar="DEG", help="Horizontal field of view. Default: estimated.")]
 Calibration = Annotated[Path | None, typer.Option(metavar="FILE", help="The lens, as OpenCV's numbers in JSON.")]
@@ -186,6 +187,8 @@ def convert(
     datasets: Datasets,
     out: Annotated[Path, typer.Option("--out", "-o", help="The new dataset.")],
     format: Annotated[str | None, typer.Option(metavar="v2.1|v3.0|vitra", help="Default: the first input's.")] = None,
+    fps: Annotated[float | None, typer.Option(metavar="N", help="Resample to this rate.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="SHORT|WxH", help="Letterbox every video to this size.")] = None,
     episodes: Annotated[
         list[str] | None, typer.Option(metavar="0-4,7", help="Keep only these. Numbers count on through the inputs.")
     ] = None,
@@ -209,13 +212,54 @@ def convert(
     limit: Limit = None,
     workers: WorkerCount = None,
 ) -> None:
-    """Repair, merge, select or change the format of LeRobot datasets, into a new one."""
+    """Repair, merge, select or change the format of LeRobot datasets or a mixture, into a new one."""
     arguments = dict(locals())
     from handloom.cli import reports
 
     with progress_bar() as progress:
         converted = handloom.convert(limits=_limits(arguments.pop("limit")), **arguments, progress=progress)
     reports.print_converted(converted)
+
+
+@app.command()
+def mix(
+    datasets: Annotated[
+        list[str], typer.Argument(metavar="DATASET[:WEIGHT]...", help="Folders or Hub ids; or a mixture to look at.")
+    ],
+    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="MIX.toml", help="The file to write.")] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="ratio|duration|frames", help="Default: ratio if a weight is given, else duration."),
+    ] = None,
+    fps: Annotated[float | None, typer.Option(metavar="N", help="Of the windows. Default: the commonest.")] = None,
+    validation: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of the source videos, to hold out. Default: 0.02.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Of the order of samples.")] = None,
+) -> None:
+    """Define a weighted mixture of datasets. Nothing is copied."""
+    arguments = dict(locals())
+    from handloom.cli import mixtures
+
+    mixtures.print_mix(handloom.mix(**arguments))
+
+
+@app.command()
+def cache(
+    data: Data,
+    model: Annotated[
+        str | None, typer.Option(metavar="vla|wam", help="Whose sizes. Default: vla for hands, else wam.")
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="SHORT|WxH", help="One size for all cameras instead.")] = None,
+    workers: WorkerCount = None,
+) -> None:
+    """Store frames at training size, so that they load many times as fast."""
+    arguments = dict(locals())
+    from handloom.cli import mixtures
+
+    with progress_bar() as progress:
+        cached = handloom.cache(**arguments, progress=progress)
+    mixtures.print_cached(cached)
 
 
 @app.command()

@@ -68,3 +68,19 @@ def to_xyz_wxyz(poses: Float[np.ndarray, "time 4 4"]) -> Float[np.ndarray, "time
 
 def from_xyz_wxyz(rows: Float[np.ndarray, "time 7"]) -> Float[np.ndarray, "time 4 4"]:
     return pose(Rotation.from_quat(rows[:, 3:], scalar_first=True).as_matrix(), rows[:, :3])
+
+
+def arm_poses(arms: Float[np.ndarray, "time 16"]) -> Float[np.ndarray, "time 2 4 4"]:
+    return from_xyz_wxyz(arms.reshape(-1, 8)[:, :7]).reshape(-1, 2, 4, 4)
+
+
+def arm_values(
+    poses: Float[np.ndarray, "time 2 4 4"], gripper: Float[np.ndarray, "time 2"]
+) -> Float[np.ndarray, "time 16"]:
+    return np.column_stack([part for side in range(2) for part in (to_xyz_wxyz(poses[:, side]), gripper[:, side])])
+
+
+def moved_arms(
+    new_from_old: Float[np.ndarray, "#time #side 4 4"], arms: Float[np.ndarray, "time 16"]
+) -> Float[np.ndarray, "time 16"]:
+    return arm_values(new_from_old @ arm_poses(arms), arms[:, 7::8])

@@ -4,8 +4,7 @@ import numpy as np
 
 from handloom.episode import Episode
 from handloom.geometry.arms import SIDES
-
-IDLE = "None."  # as VITRA prompts it
+from handloom.lerobot.hand_layout import hands_task
 
 
 def row_tasks(episode: Episode) -> list[str]:
@@ -15,7 +14,7 @@ def row_tasks(episode: Episode) -> list[str]:
         for span in episode.spans:
             tasks[span.start : span.stop] = span.caption or episode.origin["task"]
         return tasks.tolist()
-    captions = np.full((2, len(episode)), IDLE, object)
+    captions = np.full((2, len(episode)), None, object)
     for span in episode.spans:
         captions[SIDES.index(span.hand), span.start : span.stop] = span.caption
-    return [f"Left hand: {left} Right hand: {right}" for left, right in captions.T]
+    return list(map(hands_task, *captions))

@@ -13,3 +13,8 @@ HAND_FEATURES: Features = layout.ARM_FEATURES | {
     layout.JOINTS: vector([f"{side}_{joint}_{axis}" for side in SIDES for joint in JOINT_NAMES for axis in "xyz"]),
     layout.FINGER_ANGLES: vector([f"{side}_{joint}_r{axis}" for side in SIDES for joint in _BENDING for axis in "xyz"]),
 }
+
+
+def hands_task(left: str | None, right: str | None) -> str:
+    """As VITRA prompts it."""
+    return f"Left hand: {left or 'None.'} Right hand: {right or 'None.'}"

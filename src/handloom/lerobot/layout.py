@@ -67,6 +67,7 @@ FORMATS = {
     ),
 }
 CHUNK_SIZE = 1000
+RUN_FILE = "meta/handloom/run.json"
 FORMAT_FILES = {f"meta/{name}.json" for name in ("info", "stats", "stats_by_source", "modality")}
 FORMAT_FILES |= {f"meta/{name}.jsonl" for name in ("tasks", "episodes", "episodes_stats")} | {"meta/tasks.parquet"}
 

@@ -21,6 +21,7 @@ class Normaliser:
 
     centre: Float[np.ndarray, " value"]
     half_range: Float[np.ndarray, " value"]
+    limit: float = np.inf  # at which normalised values are clipped
 
     @classmethod
     def from_stats(cls, stats: Mapping[str, Any]) -> Self:
@@ -28,15 +29,21 @@ class Normaliser:
         if missing := {"q01", "q99", "min", "max"} - stats.keys():
             raise HandloomError(f"The statistics lack {', '.join(sorted(missing))}. `handloom convert` writes them.")
         q01, q99, low, high = (np.asarray(stats[name], float).ravel() for name in ("q01", "q99", "min", "max"))
-        noise = 1e-7 * np.maximum(np.abs(q01), 1e-3)
+        noise = _noise(q01)
         # A gripper that closes in under 1% of the rows has no range between its quantiles, but is not constant.
         rare = q99 - q01 <= noise
         low, high = np.where(rare, low, q01), np.where(rare, high, q99)
         return cls((low + high) / 2, np.where(high - low > noise, (high - low) / 2, 0))
 
+    @classmethod
+    def from_moments(cls, stats: Mapping[str, Any]) -> Self:
+        """To a mean of 0 and a spread of 1 instead."""
+        mean, std = (np.asarray(stats[name], float).ravel() for name in ("mean", "std"))
+        return cls(mean, np.where(std > _noise(mean), std, 0))
+
     def __call__(self, values: Float[np.ndarray, "*batch value"]) -> Float[np.ndarray, "*batch value"]:
         scale = np.divide(1, self.half_range, out=np.zeros_like(self.centre), where=self.half_range > 0)
-        return ((values - self.centre) * scale).astype(values.dtype)
+        return ((values - self.centre) * scale).clip(-self.limit, self.limit).astype(values.dtype)
 
     def undo(self, normalised: Float[np.ndarray, "*batch value"]) -> Float[np.ndarray, "*batch value"]:
         return (normalised * self.half_range + self.centre).astype(normalised.dtype)
@@ -51,6 +58,10 @@ class Normaliser:
                 f"{name}: the statistics describe other values than the model would see. "
                 "For a model that is trained on deltas, use the statistics of the deltas."
             )
+
+
+def _noise(values: np.ndarray) -> np.ndarray:
+    return 1e-7 * np.maximum(np.abs(values), 1e-3)
 
 
 def delta_stats(reader: Reader, horizon: int) -> Stats:

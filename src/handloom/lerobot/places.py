@@ -68,9 +68,25 @@ def _one_file_each(meta: Meta, entries: list[Entry], files: list[str], whole: bo
 def _runs(path: Path) -> list[tuple[int, int, int]]:
     """Each episode's number, first row and row past the end."""
     with pq.ParquetFile(path) as file:
+        if stated := _stated_runs(file.metadata):
+            return stated
         numbers = file.read(["episode_index"], use_threads=False)["episode_index"].to_numpy().astype(np.int64)
     edges = [0, *(1 + np.flatnonzero(np.diff(numbers))).tolist(), len(numbers)]
     return [(int(numbers[start]), start, stop) for start, stop in pairwise(edges) if start < stop]
+
+
+def _stated_runs(footer: pq.FileMetaData) -> list[tuple[int, int, int]] | None:
+    """Where each row group is one episode, the footer says so, and reading the groups would take many times as long."""
+    runs: list[tuple[int, int, int]] = []
+    column, row = [footer.schema.column(n).path for n in range(footer.num_columns)].index("episode_index"), 0
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        stats = group.column(column).statistics
+        if not (stats and stats.has_min_max and not stats.null_count and isinstance(stats.min, int)):
+            return None
+        if stats.min != stats.max or (runs and runs[-1][0] == stats.min):
+            return None
+        runs.append((stats.min, row, row := row + group.num_rows))
+    return runs
 
 
 def _many_in_a_file(meta: Meta, entries: list[Entry], files: list[str], whole: bool) -> list[Entry]:

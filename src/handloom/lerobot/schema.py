@@ -127,6 +127,11 @@ def channels_first(camera: Feature) -> bool:
     return len(camera["shape"]) == 3 and camera["shape"][0] <= 4 < camera["shape"][2]
 
 
+def size_of(camera: Feature) -> tuple[int, int]:
+    height, width = camera["shape"][1:] if channels_first(camera) else camera["shape"][:2]
+    return width, height
+
+
 def with_size(camera: Feature, size: tuple[int, int]) -> Feature:
     """In the order of axes that it has."""
     shape, (width, height) = camera["shape"] if len(camera["shape"]) == 3 else [0, 0, 3], size

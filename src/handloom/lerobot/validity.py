@@ -1,10 +1,11 @@
 """The flags by which a dataset says which of its rows to believe."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Bool
 
 from handloom.geometry.arms import SIDES
-from handloom.lerobot.block import Block
 from handloom.lerobot.channels import role_of, side_of, words
 from handloom.lerobot.layout import VALID_ACTION, VALID_CAMERA, VALID_STATE, Features
 
@@ -23,13 +24,15 @@ def flag_columns(features: Features) -> list[str]:
     ]
 
 
-def valid_arms(block: Block, columns: list[str], role: str) -> Bool[np.ndarray, "row 2"]:
+def valid_arms(
+    numbers: Callable[[str], np.ndarray], rows: int, columns: list[str], role: str
+) -> Bool[np.ndarray, "row 2"]:
     """A flag that names no side holds for both."""
-    valid = np.ones((len(block.table), 2), bool)
+    valid = np.ones((rows, 2), bool)
     for name in columns:
         own_role = {VALID_STATE: "state", VALID_ACTION: "action"}.get(name) or role_of(name)
         if own_role in (role, None):
             side = None if name.startswith(SWAM_FLAGS) else side_of(name)
             sides = [SIDES.index(side)] if side else [0, 1]
-            valid[:, sides] &= (block.numbers(name) > 0)[:, : len(sides)]
+            valid[:, sides] &= (numbers(name) > 0)[:, : len(sides)]
     return valid

@@ -1,8 +1,11 @@
 """A dataset's rows in files that can be mapped into memory, which Parquet cannot. They lie in the user's cache."""
 
 import json
+import operator
+import os
 import shutil
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -10,11 +13,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from filelock import FileLock
+from jaxtyping import Int
 
 from handloom.errors import HandloomError
 from handloom.files import digest, user_cache, write_json
 from handloom.lerobot.block import Block
-from handloom.lerobot.findings import RULES, Finding
+from handloom.lerobot.findings import RULES, Finding, ranges
 from handloom.lerobot.layout import is_numeric
 from handloom.lerobot.paths import files_in
 from handloom.lerobot.read import Reader
@@ -25,38 +29,69 @@ CONTENTS, OTHERS, EPISODES = "contents.json", "others.arrow", "episodes.npy"  # 
 LOADED_AS = {"f": "float32", "i": "int64", "u": "int64", "b": "bool"}
 
 
-def index_of(root: Path) -> Path:
-    """Built on first use, and again whenever a file of the dataset has changed."""
-    home = user_cache() / "rows" / digest(root.resolve())
-    stats = ((name, path.stat()) for name in files_in(root) if (path := root / name).exists())
-    folder = home / digest(VERSION, [f"{name} {stat.st_size} {stat.st_mtime_ns} {stat.st_ino}" for name, stat in stats])
-    with FileLock(home.with_suffix(".lock")):  # all ranks of a training run come here at once
-        if not (folder / CONTENTS).exists():
-            shutil.rmtree(home, ignore_errors=True)
-            folder.mkdir(parents=True)
-            with ExitStack() as files:
-                contents = _Builder(Reader(root), folder, files).build()
-            write_json(folder / CONTENTS, contents)
-    return folder
+def _stamp(root: Path, name: str) -> str:
+    """Changes whenever the file does."""
+    try:
+        stat = os.stat(f"{root}/{name}")  # noqa: PTH116 (a Path for each of 400,000 files would double the wait)
+    except FileNotFoundError:
+        return name
+    return f"{name} {stat.st_size} {stat.st_mtime_ns} {stat.st_ino}"
 
 
 class Index:
     """A camera's array holds, for each row, its video's number and the route to its frame."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, root: Path, folder: Path) -> None:
         contents = json.loads((folder / CONTENTS).read_bytes())
-        self.folder, self.fps, self.features = folder, contents["fps"], contents["features"]
+        self.root, self.folder, self.fps, self.features = root, folder, contents["fps"], contents["features"]
         self.videos: list[str] = contents["videos"]
         self.tasks, self.faults = ({int(n): text for n, text in contents[key].items()} for key in ("tasks", "faults"))
-        self.episodes = np.load(folder / EPISODES)  # number, first row, length
+        self.episodes = np.asfortranarray(np.load(folder / EPISODES))  # number, first row, length
+        self.rows = int(self.episodes[-1, 1:].sum())
         self.arrays = {
             name: np.asarray(np.memmap(folder / f"{number}.bin", dtype, "r")).reshape(-1, *shape)
             for number, (name, (dtype, shape)) in enumerate(contents["arrays"].items())
         }
         self.others = pa.ipc.open_file(pa.memory_map(str(folder / OTHERS))).read_all()
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return Index, (self.folder,)  # a spawned worker maps the files again, and is sent no copy
+    @classmethod
+    def of(cls, root: Path) -> "Index":
+        """Built on first use, and again whenever a file of the dataset has changed."""
+        home = user_cache() / "rows" / digest(root.resolve())
+        folder = home / digest(VERSION, [_stamp(root, name) for name in files_in(root)])
+        with FileLock(home.with_suffix(".lock")):  # all ranks of a training run come here at once
+            if not (folder / CONTENTS).exists():
+                shutil.rmtree(home, ignore_errors=True)
+                folder.mkdir(parents=True)
+                with ExitStack() as files:
+                    contents = _Builder(Reader(root), folder, files).build()
+                write_json(folder / CONTENTS, contents)
+            return cls(root.absolute(), folder)
+
+    def __reduce__(self) -> tuple[type, tuple[Path, Path]]:
+        return Index, (self.root, self.folder)  # a spawned worker maps the files again, and is sent no copy
+
+    def stamp(self, name: str) -> str:
+        return _stamp(self.root, name)
+
+    def episode_at(self, row: int) -> list[int]:
+        return self.episodes[self.episodes[:, 1].searchsorted(row, side="right") - 1].tolist()
+
+    def task(self, row: int) -> str:
+        return self.tasks[int(self.arrays["task_index"][row])]
+
+    def select(self, numbers: Iterable[int] | None) -> Int[np.ndarray, "episode 3"]:
+        known = {*self.episodes[:, 0].tolist(), *self.faults}
+        wanted = known if numbers is None else set(map(operator.index, numbers))
+        if not wanted or wanted - known:
+            given = ranges(sorted(wanted - known)) or "at all"
+            raise HandloomError(f"episodes: there is no episode {given}. Choose from {ranges(sorted(known))}.")
+        if broken := sorted(wanted & self.faults.keys()):
+            raise HandloomError(
+                f"{self.root}: episode {broken[0]}: {self.faults[broken[0]]}. "
+                f"Leave {ranges(broken)} out of `episodes`, or see what `handloom check` advises."
+            )
+        return self.episodes[np.isin(self.episodes[:, 0], list(wanted))]
 
 
 class _Builder:

@@ -1,83 +1,71 @@
-"""Pictures as a model takes them: channels first, at the size that it wants."""
+"""One camera's pictures at the size that a model wants, from the cache where there is one."""
 
-import gc
-import os
-import threading
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import math
+from collections.abc import Iterator
 
-import av
 import cv2
 import numpy as np
-from av.video.reformatter import VideoReformatter
+import pyarrow as pa
 from jaxtyping import Int, Shaped
 
-from handloom.video.decoder import Decoder
-from handloom.video.stills import Rgb
-
-MAX_OPEN = 32
-# From PyAV 17 on, each converter would start a thread for each core.
-TO_RGB: dict[str, Any] = {"format": "rgb24"} | ({"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {})
-
-
-class _Open(threading.local):
-    """The decoders of this thread, the least recently used first."""
-
-    def __init__(self) -> None:
-        self.decoders: OrderedDict[tuple[Path, str], tuple[Decoder, VideoReformatter]] = OrderedDict()
+from handloom.errors import BadInput, HandloomError
+from handloom.lerobot.layout import is_depth
+from handloom.loading.frames import Frames, Size
+from handloom.loading.index import Index
+from handloom.video.images import Rgb, decode_image
 
 
-_open = _Open()
-
-
-def _close(keep: int = 0) -> None:
-    while len(_open.decoders) > keep:
-        _open.decoders.popitem(last=False)[1][0].close()
-
-
-def _before_fork() -> None:
-    _close()  # parent and child would share each file's position
-    gc.collect()  # a child that frees one of FFmpeg's filter graphs waits for ever for its threads
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork)
-
-
-@dataclass(frozen=True)
 class Pictures:
-    size: tuple[int, int] | None
-    uint8: bool
+    """Rows count through the whole dataset. Those of one call lie in one episode."""
 
-    def decode(
-        self, path: Path, version: str, routes: Int[np.ndarray, "row 3"], rows: Int[np.ndarray, " row"]
-    ) -> Iterator[Rgb]:
-        """`version` tells a file from one that has since taken its place."""
-        key = path, version
-        if key not in _open.decoders:
-            _close(MAX_OPEN - 1)
-            _open.decoders[key] = Decoder(path), VideoReformatter()
-        _open.decoders.move_to_end(key)
-        decoder, converter = _open.decoders[key]
-        for frame in decoder.frames(routes, rows):
-            yield np.asarray(converter.reformat(frame, **TO_RGB).to_ndarray(), np.uint8)
+    def __init__(self, index: Index, camera: str, size: Size | None, *, cached: bool = True) -> None:
+        if is_depth(index.features[camera]):
+            raise HandloomError(f"{index.root}: {camera} is depth, which does not load. Use `convert --drop-camera`.")
+        self.index, self.camera, self.size = index, camera, size
+        self.frames = Frames.find(index, camera, size) if size and cached else None
 
-    def stack(self, pictures: Iterable[Rgb], places: Int[np.ndarray, " step"]) -> Shaped[np.ndarray, "step 3 y x"]:
-        """`places` says which of the pictures each step shows."""
-        stacked = None
-        for number, rgb in enumerate(pictures):
-            if self.size and rgb.shape[1::-1] != self.size:
-                rgb = cv2.resize(rgb, self.size, interpolation=cv2.INTER_AREA)
-            if stacked is None:
-                stacked = np.empty((len(places), 3, *rgb.shape[:2]), np.uint8 if self.uint8 else np.float32)
-            first, *others = np.flatnonzero(places == number).tolist()
-            for plane, target in zip(cv2.split(rgb), stacked[first], strict=True):
-                target[:] = plane
-            if not self.uint8:
-                stacked[first] /= 255
-            stacked[others] = stacked[first]
+    def read(self, rows: Int[np.ndarray, " row"]) -> Iterator[Rgb]:
+        """`rows` ascend."""
+        return self.frames.read(rows) if self.frames else self._decoded(rows)
+
+    def _decoded(self, rows: np.ndarray) -> Iterator[Rgb]:
+        index, camera = self.index, self.camera
+        episode, first, _ = index.episode_at(int(rows[0]))
+        if camera in index.arrays:
+            from handloom.loading.decoders import decode
+
+            routes = index.arrays[camera][rows]
+            pictures = decode(index.root / index.videos[routes[0, 0]], index.folder.name, routes[:, 1:], rows - first)
+        else:
+            pictures = (decode_image(index.others[camera][row]["bytes"].as_py(), row - first) for row in rows.tolist())
+        try:
+            for rgb in pictures:
+                fits = self.size in (None, rgb.shape[1::-1])
+                yield rgb if fits else cv2.resize(rgb, self.size, interpolation=cv2.INTER_AREA)
+        except BadInput as error:
+            raise HandloomError(f"{index.root}: episode {episode}, {camera}: {error}") from error
+
+    def stack(self, rows: Int[np.ndarray, " step"], *, uint8: bool) -> Shaped[np.ndarray, "step 3 y x"]:
+        """In any order. Floats run from 0 to 1."""
+        steps: dict[int, list[int]] = {}
+        for step, row in enumerate(rows.tolist()):
+            steps.setdefault(row, []).append(step)
+        stacked = planes = None
+        for row, rgb in zip(wanted := sorted(steps), self.read(np.array(wanted)), strict=True):
+            if stacked is None or planes is None:
+                stacked = _empty((len(rows), 3, *rgb.shape[:2]), np.uint8 if uint8 else np.float32)
+                planes = np.empty(stacked.shape[1:], np.uint8)
+            first, *others = steps[row]
+            cv2.split(rgb, list(stacked[first] if uint8 else planes))
+            if not uint8:  # twice as fast as NumPy's division
+                flat = planes.reshape(3, -1)
+                cv2.addWeighted(flat, 1 / 255, flat, 0, 0, stacked[first].reshape(3, -1), cv2.CV_32F)
+            for step in others:
+                stacked[step] = stacked[first]
         assert stacked is not None
         return stacked
+
+
+def _empty(shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:
+    """Arrow's allocator keeps its pages. Fresh ones from the system cost as much as decoding does."""
+    return np.frombuffer(pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)

@@ -18,14 +18,17 @@ from handloom.lerobot.paths import locate
 from handloom.lerobot.rows import too_coarse
 from handloom.lerobot.tables import text_table
 from handloom.lerobot.write import Writer
+from handloom.loading.mixfile import Mix, is_mixture
 from handloom.pipeline.check import Place, places_of
 from handloom.pipeline.conversion.annexes import SUBTASKS, Annexes
 from handloom.pipeline.conversion.episodes import Copier
-from handloom.pipeline.conversion.parts import Part, common_features, open_parts
+from handloom.pipeline.conversion.mixtures import Share, shares_of
+from handloom.pipeline.conversion.parts import Part, common_features, fit_parts, open_parts
 from handloom.pipeline.conversion.request import Request, format_name
 from handloom.pipeline.executor import core_count
 from handloom.pipeline.inspection.merging import order_of
 from handloom.pipeline.progress import Progress, silent
+from handloom.pipeline.settings import Settings
 from handloom.pipeline.workspace import new_folder
 from handloom.quality.limits import Limits
 from handloom.quality.trajectory import NOTATION_RULES
@@ -55,9 +58,18 @@ def convert(
     wanted = format_name(request.format) if request.format else None
     if request.tasks_from not in (None, "rows", "episodes"):
         raise HandloomError(f"--tasks-from is {request.tasks_from!r}, but it should be rows or episodes.")
-    roots = [locate(name) for name in names]
+    if request.fps is not None and not 0 < request.fps <= 1000:
+        raise HandloomError(f"--fps is {request.fps}, but it should be above 0 and at most 1000.")
+    size, mix = Settings.gather(None, {"size": request.size}).size, None
+    if len(names) == 1 and is_mixture(names[0]):
+        mix = Mix.open(names[0])
+        sources = [each for each in mix.sources if each.weight]
+        names, roots, shares = [each.name for each in sources], [each.root for each in sources], shares_of(sources)
+    else:
+        roots, shares = [locate(name) for name in names], [Share()] * len(names)
     with new_folder(Path(out), roots) as (staging, scratch):
-        parts = open_parts(names, roots, request, chosen, progress)
+        parts = open_parts(names, roots, shares, request, chosen, progress)
+        fit_parts(parts, request.fps or (mix.fps if mix else None), size, to_usual_size=bool(mix))
         version = wanted or ("v3.0" if parts[0].reader.version == "v3.0" else "v2.1")
         root = scratch / "dataset" if version == "vitra" else staging
         result = _write(parts, request, "v2.1" if version == "vitra" else version, root, scratch, workers, progress)
@@ -65,6 +77,7 @@ def convert(
             from handloom.pipeline.conversion.vitra import export
 
             result = replace(result, episodes=export(root, staging, names[0]), changes=[], remaining=[])
+    result.changes.extend(["kept every episode once: weights and validation split stay with the mixture"] * bool(mix))
     return replace(result, out=Path(out).expanduser(), format=version)
 
 
@@ -79,7 +92,7 @@ def _write(
 ) -> Converted:
     parts, features = [part for part in everything if part.entries], common_features(everything, request, version)
     # A link would let a later edit of the new dataset reach into the source.
-    writer = WRITERS[version](root, parts[0].reader.fps, features, shutil.copyfile)
+    writer = WRITERS[version](root, parts[0].fit.fps, features, shutil.copyfile)
     changes = [line for part in everything for line in _repairs(part, request, len(everything) > 1)]
     total = sum(len(part.entries) for part in parts)
     subtasks: dict[str, int] | None = {} if len(parts) > 1 else None
@@ -141,6 +154,10 @@ def _edits(part: Part, copier: Copier, writer: Writer, request: Request) -> Iter
     reader, numbers = part.reader, [new for new, _, _ in part.written.values()]
     if reader.version != writer.version:
         yield f"changed the format from {reader.version} to {writer.version}"
+    if part.fit.step != 1:
+        yield f"resampled from {reader.fps:g} to {part.fit.fps:g} fps; actions are taken as targets, not as steps"
+    for key, (old, new) in part.fit.sizes.items():
+        yield f"encoded {key} again" + f", from {old[0]}x{old[1]} to {new[0]}x{new[1]}" * (old != new)
     if numbers != list(part.written):
         yield f"episodes {ranges(part.written)} are now {ranges(numbers)}"
     yield from (f"renamed {old} to {new}" for old, new in part.cameras.items())
@@ -167,8 +184,8 @@ def _remaining(part: Part, request: Request, version: str) -> Iterator[Finding]:
     for finding in part.findings:
         if not (finding.note or finding.rule == "long_episode" or _mended(finding, part, request)):
             yield finding
-    lengths = {old: stop - start for old, (_, start, stop) in part.written.items()}
-    coarse = too_coarse(np.arange(max(lengths.values())), part.reader.fps)
+    lengths = {old: len(part.fit.rows(stop - start)) for old, (_, start, stop) in part.written.items()}
+    coarse = too_coarse(np.arange(max(lengths.values())), part.fit.fps)
     if version == "v2.1" and coarse.any():
         long = Findings()
         episodes = [part.offset + old for old, length in lengths.items() if length > coarse.argmax()]

@@ -8,7 +8,7 @@ import numpy as np
 from handloom.episode import HEAD, Clip, Episode, Rejection, Span, nearest_valid, runs
 from handloom.geometry.arms import LEFT, RIGHT, SIDES
 from handloom.geometry.hand import AVERAGE, MIRROR, RELAXED_RAD, opening, vitra_angles
-from handloom.geometry.poses import from_xyz_wxyz, invert, pose, to_xyz_wxyz, transform
+from handloom.geometry.poses import arm_values, from_xyz_wxyz, invert, moved_arms, pose, to_xyz_wxyz, transform
 from handloom.lerobot import layout
 from handloom.motion.actions import find_actions
 from handloom.motion.result import Motion
@@ -37,7 +37,7 @@ def with_motion(episode: Episode, rows: Motion, cuts: str | None) -> Episode:
     episode = replace(
         episode,
         columns={
-            layout.STATE: _arms(rows.camera_from_wrist, opening(joints)),
+            layout.STATE: arm_values(rows.camera_from_wrist, opening(joints)),
             layout.VALID_STATE: rows.valid,
             layout.VALID_CAMERA: rows.valid_camera[:, None],
             layout.CAMERA_POSE: to_xyz_wxyz(rows.world_from_camera),
@@ -80,23 +80,15 @@ def derive_columns(episode: Episode) -> Iterator[Episode]:
     valid, camera = columns[layout.VALID_STATE], columns[layout.VALID_CAMERA][:, 0]
     linked = camera & camera[following] & ~columns.get("broken", np.zeros(count, bool))[following]
     linked[-1] = False
-    cameras, later = from_xyz_wxyz(columns[layout.CAMERA_POSE]), columns[layout.STATE].reshape(count, 2, -1)[following]
-    wrists = from_xyz_wxyz(later[..., :7].reshape(-1, 7)).reshape(count, 2, 4, 4)
-    lens = clip.pinhole
+    cameras, lens = from_xyz_wxyz(columns[layout.CAMERA_POSE]), clip.pinhole
     derived = {
         # The next pose as this row's camera sees it, so that action minus state holds no head motion.
-        layout.ACTION: _arms((invert(cameras) @ cameras[following])[:, None] @ wrists, later[..., 7]),
+        layout.ACTION: moved_arms((invert(cameras) @ cameras[following])[:, None], columns[layout.STATE][following]),
         layout.VALID_ACTION: valid & valid[following] & linked[:, None],
         layout.INTRINSICS: np.tile([lens.fx, lens.fy, lens.cx, lens.cy], (count, 1)),
     }
     origin = {**episode.origin, "letterbox": clip.letterbox, "undistorted": clip.undistorts}
     yield replace(episode, columns={**columns, **derived}, origin=origin)
-
-
-def _arms(camera_from_wrist: np.ndarray, gripper: np.ndarray) -> np.ndarray:
-    return np.column_stack(
-        [part for s in (LEFT, RIGHT) for part in (to_xyz_wxyz(camera_from_wrist[:, s]), gripper[:, s])]
-    )
 
 
 def split_at_losses(episode: Episode) -> Iterator[Episode | Rejection]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from handloom.errors import HandloomError
 from handloom.lerobot.layout import INDEX_FEATURES, Features, short_name, video_keys
+from handloom.lerobot.schema import size_of
 from handloom.pipeline.inputs import path_id
 from handloom.pipeline.old import OldDataset
 from handloom.pipeline.settings import Settings
@@ -117,7 +118,7 @@ def _rate_and_sizes(
     rate, sizes = rates.most_common(1)[0][0], {camera: each.most_common(1)[0][0] for camera, each in seen.items()}
     if staying:
         rate, stored = int(staying.reader.fps), staying.reader.features
-        sizes = {short_name(key): (stored[key]["shape"][1], stored[key]["shape"][0]) for key in video_keys(stored)}
+        sizes = {short_name(key): size_of(stored[key]) for key in video_keys(stored)}
     wanted = settings.size
     chosen = {
         camera: scaled(size, wanted / min(size)) if isinstance(wanted, int) else wanted or size

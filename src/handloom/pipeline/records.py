@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from handloom.errors import HandloomError
 from handloom.files import write_json
+from handloom.lerobot.layout import RUN_FILE
 from handloom.motion.weights import WHEEL
-from handloom.pipeline.workspace import RUN_FILE
 
 FORMAT_VERSION = 2  # version 1 lacks some columns, which read as empty
 Row = dict[str, Any]

@@ -2,15 +2,14 @@
 
 import math
 import re
-import tomllib
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, StringConstraints, ValidationError, field_validator
+from pydantic import Field, StringConstraints, ValidationError, field_validator
 
+from handloom.config import explained, read_toml
 from handloom.errors import HandloomError
 from handloom.judges.loading import public_name
 from handloom.language.settings import Captioning
@@ -100,7 +99,7 @@ class Settings(InputSettings, Captioning):
             settings = cls.model_validate(from_file | flags)
         except ValidationError as error:
             first, *deeper = error.errors()[0]["loc"]
-            raise _explained(error, None if first in flags else config, InputSettings if deeper else cls) from None
+            raise explained(error, None if first in flags else config, InputSettings if deeper else cls) from None
         Limits.given(settings.limits)
         for part in (settings, *settings.inputs.values()):
             for name in PATHS:
@@ -143,20 +142,6 @@ class Settings(InputSettings, Captioning):
 PATHS = [name for name, field in Settings.model_fields.items() if field.annotation == Path | None]
 
 
-def _explained(error: ValidationError, file: Path | str | None, table: type[BaseModel]) -> HandloomError:
-    """`table` is the one in which an unknown key would lie."""
-    problem = error.errors()[0]
-    place = f"{file}: " * bool(file) + ".".join(map(str, problem["loc"]))
-    if problem["type"] != "extra_forbidden":
-        finding = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        given = "" if isinstance(problem["input"], dict) else f" is {problem['input']!r}, but"
-        return HandloomError(f"{place}{given or ':'} {finding}.")
-    known = list(table.model_fields)
-    close = get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
-    remedy = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
-    return HandloomError(f"{place} is not a setting. {remedy}")
-
-
 @cache
 def _read_mapping(path: Path, _version: int) -> ArmMapping:
     values = _read_toml(path)
@@ -170,7 +155,7 @@ def _read_mapping(path: Path, _version: int) -> ArmMapping:
     except ValidationError as error:
         place = error.errors()[0]["loc"]
         table = (ArmMapping, Arm, Model if "model" in place else Values)[min(len(place), 3) - 1]
-        raise _explained(error, path, table) from None
+        raise explained(error, path, table) from None
 
 
 def _matches(source: Source, pattern: str) -> bool:
@@ -179,11 +164,7 @@ def _matches(source: Source, pattern: str) -> bool:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise HandloomError(f"{path}: cannot be read ({cause}). Give a TOML file saved as UTF-8.") from error
+    values = read_toml(path)
     inputs = values.get("inputs")
     for table in (values, *(inputs.values() if isinstance(inputs, dict) else ())):
         for name in PATHS:

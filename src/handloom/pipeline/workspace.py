@@ -13,9 +13,8 @@ from filelock import FileLock, Timeout
 
 from handloom.errors import HandloomError
 from handloom.files import PARTIAL, digest, link, write_json
+from handloom.lerobot.layout import RUN_FILE
 from handloom.sources.videos import OWN_FOLDER_MARK
-
-RUN_FILE = "meta/handloom/run.json"
 
 
 @dataclass(frozen=True)

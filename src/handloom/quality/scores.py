@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from handloom.episode import Clip
 from handloom.files import atomic
 from handloom.quality.cameras import THUMBNAIL, brightness, to_full_range
-from handloom.video.stills import Rgb, decode_image
+from handloom.video.images import Rgb, decode_image
 
 VERSION = 2
 SIDE_PX = 320  # every video is measured at this size, so that no limit depends on its own

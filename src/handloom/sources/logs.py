@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from handloom.episode import Clip, Span
-from handloom.errors import BadInput
+from handloom.errors import COPY_AGAIN, BadInput
 from handloom.sources.mapping import ArmMapping
-from handloom.video.probe import COPY_AGAIN
 
 if TYPE_CHECKING:
     from handloom.sources.corpora.samples import Sample

@@ -9,9 +9,9 @@ import numpy as np
 from av.video.stream import VideoStream
 from jaxtyping import Int
 
-from handloom.errors import BadInput
+from handloom.errors import COPY_AGAIN, BadInput
 from handloom.video.packets import NO_FRAME
-from handloom.video.probe import COPY_AGAIN, main_stream, open_container
+from handloom.video.probe import main_stream, open_container
 
 
 class Decoder(ExitStack):

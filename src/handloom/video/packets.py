@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from handloom.errors import BadInput
-from handloom.video.probe import COPY_AGAIN, main_stream, open_container
+from handloom.errors import COPY_AGAIN, BadInput
+from handloom.video.probe import main_stream, open_container
 from handloom.video.watch import watched
 
 NO_FRAME = int(np.iinfo(np.int64).min)

@@ -15,7 +15,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 from jaxtyping import Float, Int
 
-from handloom.errors import BadInput
+from handloom.errors import COPY_AGAIN, BadInput
 from handloom.video.watch import waiting, watched
 
 MAX_SIDE_PX = 8192
@@ -24,7 +24,6 @@ MAX_DURATION_S = 24 * 3600
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf,gif,yuv4mpegpipe,ivf,wav,mp3,aac,flac"
 # Cameras write tags in any encoding. PyAV 19 tolerates that by itself, and has dropped the option.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-COPY_AGAIN = "Copy or download it again."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -12,9 +12,9 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 from jaxtyping import Int, UInt8
 
-from handloom.errors import BadInput
+from handloom.errors import COPY_AGAIN, BadInput
 from handloom.video.filters import TO_BT709, TO_RGB, TO_YUV, Chain, Filter
-from handloom.video.probe import COPY_AGAIN, Video, open_container
+from handloom.video.probe import Video, open_container
 from handloom.video.tonemap import HLG, PQ, table_file
 from handloom.video.watch import waiting, watched
 
@@ -150,6 +150,12 @@ def padding(size: tuple[int, int], canvas: tuple[int, int] | None) -> list[Filte
 def corner_on_canvas(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int]:
     """Even, because chroma comes in blocks of two."""
     return (canvas[0] - size[0]) // 4 * 2, (canvas[1] - size[1]) // 4 * 2
+
+
+def letterbox(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int, int, int]:
+    """Left, top, width and height of a picture that is fitted to a canvas."""
+    fitted = scaled(size, min(canvas[0] / size[0], canvas[1] / size[1]))
+    return *corner_on_canvas(fitted, canvas), *fitted
 
 
 def scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -15,7 +14,7 @@ from jaxtyping import Int
 from handloom.video.decoder import Decoder
 from handloom.video.packets import packets
 from handloom.video.probe import open_container
-from handloom.video.write import KEYFRAME_EVERY, PIXEL_FORMAT, create_mp4
+from handloom.video.write import KEYFRAME_EVERY, PIXEL_FORMAT, create_mp4, exact_rate
 
 FAITHFUL_CRF = 12
 
@@ -47,10 +46,6 @@ class Excerpt:
         rows = np.arange(self.count) if rows is None else rows
         with Decoder(self.path) as decoder:
             yield from decoder.frames(self.routes[rows], rows)
-
-
-def exact_rate(fps: float) -> Fraction:
-    return Fraction(fps).limit_denominator(10_000)
 
 
 def reencode(excerpt: Excerpt, path: Path, fps: float) -> Excerpt:

@@ -4,28 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import av
-import cv2
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int
 
 from handloom.errors import BadInput
 from handloom.video.filters import TO_BT709, TO_RGB, TO_YUV, Chain
-from handloom.video.probe import COPY_AGAIN, MAX_SIDE_PX
+from handloom.video.images import Rgb
+from handloom.video.probe import MAX_SIDE_PX
 from handloom.video.read import Picture, padding
 from handloom.video.watch import watched
-
-Rgb = UInt8[np.ndarray, "height width 3"]
-
-
-def decode_image(content: bytes | np.ndarray, row: int, *, keep_depth: bool = False) -> np.ndarray:
-    """RGB from a JPEG or PNG, which may be padded with zeros."""
-    mode = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH if keep_depth else cv2.IMREAD_COLOR
-    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), mode) if len(content) else None
-    if pixels is None:
-        raise BadInput("decoding", f"has a picture that does not decode, in row {row}. {COPY_AGAIN}")
-    if pixels.ndim == 2 and pixels.dtype != np.uint8:
-        return pixels
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.ndim == 3 else cv2.COLOR_GRAY2RGB)
 
 
 @dataclass(frozen=True)

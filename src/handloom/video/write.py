@@ -30,15 +30,19 @@ class FromRgb:
         return Picture(self.to_yuv(av.VideoFrame.from_ndarray(rgb, "rgb24")), self.to_rgb)
 
 
+def exact_rate(fps: float) -> Fraction:
+    return Fraction(fps).limit_denominator(10_000)
+
+
 def create_mp4(path: Path) -> OutputContainer:
     return av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "+faststart"})
 
 
-def write(path: Path, pictures: Iterable[Picture], fps: int, *, crf: int = 23) -> None:
+def write(path: Path, pictures: Iterable[Picture], fps: float, *, crf: int = 23) -> None:
     # No B-frames: pictures are stored in the order shown, so the file starts at time zero without an edit list.
     options = {"crf": str(crf), "preset": "superfast", "g": str(KEYFRAME_EVERY), "bf": "0", "sc_threshold": "0"}
     with atomic(path) as scratch, create_mp4(scratch) as container:
-        stream = container.add_stream("libx264", fps, options)
+        stream = container.add_stream("libx264", exact_rate(fps), options)
         assert isinstance(stream, VideoStream)
         codec = stream.codec_context
         codec.pix_fmt, codec.thread_count = PIXEL_FORMAT, 1
@@ -49,6 +53,6 @@ def write(path: Path, pictures: Iterable[Picture], fps: int, *, crf: int = 23) -
             if index == 0:
                 codec.width, codec.height = frame.width, frame.height
             # The source's frame type would otherwise force its keyframes on us.
-            frame.pts, frame.time_base, frame.pict_type = index, Fraction(1, fps), PictureType.NONE
+            frame.pts, frame.time_base, frame.pict_type = index, 1 / exact_rate(fps), PictureType.NONE
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))

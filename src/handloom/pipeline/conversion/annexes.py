@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from handloom.files import write_json, write_lines
+from handloom.geometry.rates import resampled_rows
 from handloom.lerobot.layout import FORMAT_FILES
 from handloom.lerobot.paths import files_in, leads_outside
 from handloom.lerobot.places import top_folder
@@ -27,16 +29,17 @@ _RANGES = [(f"start_{noun}", f"end_{noun}") for noun in ("frame", "frame_index")
 _EPISODE_NAME = re.compile(r"(?<=episode_)\d{6}(?!\d)")
 
 
-def shifted(content: Any, start: int, stop: int) -> Any:
-    """With its ranges of frames counted from `start`. None for a range that lies outside."""
+def shifted(content: Any, start: int, stop: int, step: float) -> Any:
+    """With its ranges of frames counted from `start`, in steps. None for a range that lies outside."""
     if isinstance(content, list):
-        return [new for old in content if (new := shifted(old, start, stop)) is not None or old is None]
+        return [new for old in content if (new := shifted(old, start, stop, step)) is not None or old is None]
     if not isinstance(content, dict):
         return content
-    content = {key: shifted(value, start, stop) for key, value in content.items()}
+    content = {key: shifted(value, start, stop, step) for key, value in content.items()}
     for keys in _RANGES:
         if all(isinstance(content.get(key), int) for key in keys):
-            first, last = (min(max(content[key], start), stop) - start for key in keys)
+            edges = [content[key] - start for key in keys]
+            first, last = resampled_rows(stop - start, step).searchsorted(edges).tolist()
             if first == last and content[keys[0]] < content[keys[1]]:
                 return None
             content |= dict(zip(keys, (first, last), strict=True))
@@ -44,16 +47,16 @@ def shifted(content: Any, start: int, stop: int) -> Any:
 
 
 def _is_cut(part: Part, old: int) -> bool:
-    return part.written[old][1:] != (0, part.scan.lengths[old])
+    return part.written[old][1:] != (0, part.scan.lengths[old]) or part.fit.step != 1
 
 
 def _following(part: Part, old: int, content: Any) -> Any:
-    return shifted(content, *part.written[old][1:]) if _is_cut(part, old) else content
+    return shifted(content, *part.written[old][1:], part.fit.step) if _is_cut(part, old) else content
 
 
 def _unmoved(part: Part) -> bool:
     same = all(new == old and not _is_cut(part, old) for old, (new, _, _) in part.written.items())
-    return same and len(part.written) == len(part.reader.listed)
+    return same and not part.fit.sizes and len(part.written) == len(part.reader.listed)
 
 
 class Annexes:
@@ -176,5 +179,10 @@ def _moved(part: Part, rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             if _is_cut(part, old) and {"content_id", "start_s", "length"} <= row.keys():  # our own sources.parquet
                 times = {"start_s": start, "end_s": stop}
                 moved |= {key: row["start_s"] + edge / part.reader.fps for key, edge in times.items()}
-                moved["length"] = stop - start
+                moved["length"] = len(part.fit.rows(stop - start))
+            if part.fit.sizes and row.get("letterbox"):
+                scale, shift = part.fit.scale_and_shift
+                moved = moved | {
+                    "letterbox": (np.tile(scale, 2) * row["letterbox"] + [*shift, 0, 0]).round().astype(int)
+                }
             yield moved | {"episode_index": new}

@@ -71,16 +71,16 @@ def _wraps_so_far(angles_rad: np.ndarray) -> np.ndarray:
     return np.where(is_wrap(np.abs(steps_rad)), np.sign(steps_rad), 0).cumsum(0)
 
 
-def trimmed(table: pa.Table, start: int, stop: int, fps: float, features: Features) -> pa.Table:
-    """Rows `start` to `stop` of an episode, which then begin at time zero and still carry its outcome."""
-    rows, columns = np.arange(start, stop), {}
+def picked(table: pa.Table, rows: np.ndarray, fps: float, start_s: float, features: Features) -> pa.Table:
+    """Some rows of an episode, the first of them at `start_s`. They then begin at time zero and carry its outcome."""
+    columns = {}
     for name in table.column_names:
         ends = [0, *rows[1:-1], len(table) - 1][-len(rows) :]
-        columns[name] = table[name].take(ends) if _OF_AN_END.fullmatch(name) else table[name][start:stop]
-    columns["timestamp"] = to_column((rows - start) / fps, features["timestamp"])
+        columns[name] = table[name].take(ends if _OF_AN_END.fullmatch(name) else rows)
+    columns["timestamp"] = to_column(np.arange(len(rows)) / fps, features["timestamp"])
     if features.get(PERSISTENT, {}).get("dtype") == "language":
         shifted = [
-            [each | {"timestamp": max(each["timestamp"] - start / fps, 0)} for each in row or []]
+            [each | {"timestamp": max(each["timestamp"] - start_s, 0)} for each in row or []]
             for row in columns[PERSISTENT].to_pylist()
         ]
         columns[PERSISTENT] = language_column(PERSISTENT, shifted)

@@ -18,7 +18,7 @@ from handloom.lerobot.modality import task_columns
 from handloom.lerobot.stats import ImageStats
 from handloom.lerobot.write import EpisodeData, Writer
 from handloom.pipeline.conversion.annexes import shifted
-from handloom.pipeline.conversion.columns import converted, renumbered, trimmed
+from handloom.pipeline.conversion.columns import converted, picked, renumbered
 from handloom.pipeline.conversion.parts import Part
 from handloom.pipeline.conversion.request import Request
 from handloom.pipeline.executor import in_order
@@ -118,13 +118,17 @@ class Copier:
             own, own_tasks, count = table[rows], tasks[rows], rows.stop - rows.start
             start, stop = (0, count) if motion is None else self._active(motion[rows], list(videos.values()))
             extras, listed = entry.extras, [self.text(text) for text in entry.tasks]
-            if (start, stop) != (0, count):
-                own, extras = trimmed(own, start, stop, self.reader.fps, features), shifted(extras, start, stop) or {}
+            kept, fit = start + part.fit.rows(stop - start), part.fit
+            if (start, stop, fit.step) != (0, count, 1):
+                own = picked(own, kept, fit.fps, start / self.reader.fps, features)
+                extras = shifted(extras, start, stop, fit.step) or {}
+            if fit.step != 1 or fit.sizes:
+                own = fit.motion(table[rows], kept, own, features)
             if request.tasks_from == "episodes" and listed and self.writer.tasks[own_tasks[0]] not in listed:
                 own_tasks = np.full(count, self.writer.task_index(listed[0]))
             data = EpisodeData(
                 table=own,
-                task_indices=own_tasks[start:stop],
+                task_indices=own_tasks[kept],
                 videos={key: excerpt.slice(start, stop) for key, excerpt in videos.items()},
                 image_stats={},
                 listed_tasks=() if request.tasks_from == "rows" else listed,
@@ -151,7 +155,10 @@ class Copier:
         for old, new in self.keys.items():
             excerpt, stored = cut.data.videos.get(old), self.stored.get((cut.entry.index, old))
             with self._decoding(cut.entry.index, old):
-                if excerpt and not ((excerpt.whole and self.writer.version == "v2.1") or excerpt.copyable):
+                if excerpt and new in self.part.fit.sizes:
+                    excerpt = self.part.fit.pictures(new, excerpt, self.scratch / f"{uuid.uuid4().hex}.mp4")
+                    stored = None
+                elif excerpt and not ((excerpt.whole and self.writer.version == "v2.1") or excerpt.copyable):
                     excerpt = reencode(excerpt, self.scratch / f"{uuid.uuid4().hex}.mp4", self.reader.fps)
                     self.reencoded[old].append(self.part.offset + cut.entry.index)
                 stats[new] = quick_stats(excerpt or cut.data.table[new]) if stored is None else stored

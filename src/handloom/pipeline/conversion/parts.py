@@ -11,7 +11,10 @@ from handloom.lerobot.layout import INDEX_FEATURES, Features, camera_keys, is_nu
 from handloom.lerobot.meta import Entry, Meta
 from handloom.lerobot.read import Reader
 from handloom.lerobot.schema import loadable
-from handloom.pipeline.conversion.request import Request, camera_renames, key_of, listed, numbers, task_renames
+from handloom.lerobot.selection import key_of, numbers
+from handloom.pipeline.conversion.fitting import Fit, common_sizes, fit_of
+from handloom.pipeline.conversion.mixtures import Share
+from handloom.pipeline.conversion.request import Request, camera_renames, listed, task_renames
 from handloom.pipeline.inspection.merging import SOURCE_TIME, Signature, obstacles
 from handloom.pipeline.inspection.scan import Scan, scan
 from handloom.pipeline.progress import Progress
@@ -30,11 +33,16 @@ class Part:
     findings: list[Finding]  # one for each rule and column, with episodes as the command line counts them
     cameras: dict[str, str]  # new keys by old
     tasks: dict[str, str]
+    fit: Fit
     written: dict[int, tuple[int, int, int]] = field(default_factory=dict)  # by old number: new one, and rows kept
 
     @property
     def reader(self) -> Reader:
         return self.scan.reader
+
+    @property
+    def signature(self) -> Signature:
+        return Signature.of(self.name, self.scan, self.cameras)
 
 
 class Unrepairable(HandloomError):
@@ -49,17 +57,21 @@ class Unrepairable(HandloomError):
         super().__init__(f"This cannot be repaired without a guess, so nothing was written:{''.join(lines)}")
 
 
-def _readers(roots: list[Path], request: Request) -> list[Reader]:
+def _readers(roots: list[Path], shares: list[Share], request: Request) -> list[Reader]:
     declared = {key: each for root in roots for key, each in Meta(root, Findings()).declared.items()}
     without = {key_of(name, camera_keys(declared), "--drop-camera") for name in listed(request.drop_camera)}
     columns = listed(request.drop_column)
     if needed := INDEX_FEATURES.keys() & set(columns):
         raise HandloomError(f"--drop-column: every dataset needs {needed.pop()}. convert repairs it by itself.")
-    return [Reader(root, without={*without, *columns}) for root in roots]
+    return [
+        Reader(root, without={*without, *columns, *share.without}) for root, share in zip(roots, shares, strict=True)
+    ]
 
 
-def open_parts(names: list[str], roots: list[Path], request: Request, limits: Limits, progress: Progress) -> list[Part]:
-    readers = _readers(roots, request)
+def open_parts(
+    names: list[str], roots: list[Path], shares: list[Share], request: Request, limits: Limits, progress: Progress
+) -> list[Part]:
+    readers = _readers(roots, shares, request)
     offsets = np.cumsum([0, *(reader.listed[-1].index + 1 if reader.listed else 0 for reader in readers)]).tolist()
     known = {offset + e.index for offset, reader in zip(offsets, readers, strict=False) for e in reader.listed}
     chosen = known if request.episodes is None else numbers(request.episodes, known, "--episodes")
@@ -71,7 +83,9 @@ def open_parts(names: list[str], roots: list[Path], request: Request, limits: Li
         | {text: 0 for reader in readers for entry in reader.listed for text in entry.tasks},
     )
     parts = []
-    for name, reader, offset in zip(names, readers, offsets, strict=False):
+    for name, reader, offset, share in zip(names, readers, offsets, shares, strict=False):
+        if share.episodes is not None:
+            chosen -= {offset + entry.index for entry in reader.listed if entry.index not in share.episodes}
         left_out = [entry.index for entry in reader.listed if offset + entry.index not in chosen]
         entries = [entry for entry in reader.entries if offset + entry.index in chosen]
         found = scan(reader, limits, "packets", entries if left_out else None, progress=progress)
@@ -81,7 +95,7 @@ def open_parts(names: list[str], roots: list[Path], request: Request, limits: Li
             if not each.episodes or any(offset + index in chosen for index in each.episodes)
             if not (each.rule == "unknown_task" and request.task)
         ]
-        own = {old: new for old, new in cameras.items() if old in reader.features}
+        own = {old: new for old, new in (share.cameras | cameras).items() if old in reader.features}
         if len(keys := [own.get(key, key) for key in reader.features]) > len(set(keys)):
             raise HandloomError(f"--rename-camera: {name} would have two of {max(keys, key=keys.count)}. Drop one.")
         part = Part(
@@ -93,6 +107,7 @@ def open_parts(names: list[str], roots: list[Path], request: Request, limits: Li
             findings=grouped(findings),
             cameras=own,
             tasks=tasks,
+            fit=Fit(reader.fps),
         )
         parts.append(part)
     for column in listed(request.drop_column):
@@ -107,9 +122,17 @@ def open_parts(names: list[str], roots: list[Path], request: Request, limits: Li
     return parts
 
 
+def fit_parts(parts: list[Part], fps: float | None, size: int | tuple[int, int] | None, *, to_usual_size: bool) -> None:
+    parts = [part for part in parts if part.entries]
+    durations = [(part.signature, sum(part.scan.lengths.values()) / part.reader.fps) for part in parts]
+    sizes = common_sizes(durations, size) if size or to_usual_size else {}
+    for part in parts:
+        part.fit = fit_of(part.signature, fps or part.reader.fps, sizes)
+
+
 def common_features(parts: list[Part], request: Request, version: str) -> Features:
     """The first input's, in a type that holds the values of all."""
-    first, *others = signatures = [Signature.of(part.name, part.scan, part.cameras) for part in parts if part.entries]
+    first, *others = signatures = [part.fit.signature(part.signature) for part in parts if part.entries]
     for other in others:
         if reasons := obstacles(first, other, same_units=request.same_units):
             lines = "".join(f"\n  {reason}" for reason in reasons)

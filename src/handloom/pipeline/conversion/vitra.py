@@ -12,7 +12,8 @@ from scipy.spatial.transform import Rotation
 from handloom.errors import HandloomError
 from handloom.files import write_json
 from handloom.geometry.arms import SIDES
-from handloom.geometry.poses import from_xyz_wxyz, invert, log, transform
+from handloom.geometry.hand_actions import hand_state, hand_step, to_euler
+from handloom.geometry.poses import from_xyz_wxyz, invert, log, pose, transform
 from handloom.lerobot import layout
 from handloom.lerobot.hand_layout import HAND_FEATURES
 from handloom.lerobot.stats import Stats, moments, pooled, stacked
@@ -142,23 +143,17 @@ def _actions(whole: Columns, spans: list[Row], video_name: str) -> Iterator[dict
         }
 
 
-def _euler(matrices: np.ndarray) -> np.ndarray:
-    return Rotation.from_matrix(matrices.reshape(-1, 3, 3)).as_euler("xyz").reshape(len(matrices), -1)
-
-
 def _moments(episode: dict[str, Any]) -> Iterator[tuple[str, Stats]]:
     """Of the 61 values of each state, and the 51 of each step as that frame's camera sees it."""
-    to_camera = episode["extrinsics"][:, :3, :3]
-    following = np.minimum(np.arange(len(to_camera)) + 1, len(to_camera) - 1)
+    camera_from_world, count = episode["extrinsics"], len(episode["extrinsics"])
+    following = np.minimum(np.arange(count) + 1, count - 1)
     for side in SIDES:
         hand, kept = episode[side], episode[side]["kept_frames"] > 0
-        wrist, fingers = hand["global_orient_camspace"], _euler(hand["hand_pose"])
-        state = np.hstack(
-            [hand["joints_camspace"][:, 0], _euler(wrist), fingers, np.tile(hand["beta"], (len(kept), 1))]
-        )
-        step_m = (to_camera @ (hand["transl_worldspace"][following] - hand["transl_worldspace"])[..., None])[..., 0]
-        turn = to_camera @ hand["global_orient_worldspace"][following] @ wrist.swapaxes(1, 2)
-        action, stepped = np.hstack([step_m, _euler(turn), fingers[following]]), kept & kept[following]
+        world_from_wrist = pose(hand["global_orient_worldspace"], hand["transl_worldspace"])
+        wrist, fingers = camera_from_world @ world_from_wrist, to_euler(hand["hand_pose"]).reshape(count, -1)
+        state = np.hstack([hand_state(wrist, fingers), np.tile(hand["beta"], (count, 1))])
+        action = hand_step(wrist, camera_from_world @ world_from_wrist[following], fingers[following])
+        stepped = kept & kept[following]
         stepped[-1] = False
         for key, values, valid in (("state", state, kept), ("action", action, stepped)):
             yield f"{key}_{side}", moments(np.where(valid[:, None], values, np.nan), np.zeros(1, int))

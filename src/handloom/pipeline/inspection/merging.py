@@ -58,7 +58,7 @@ def obstacles(first: Signature, other: Signature, *, same_units: bool = False) -
 
 def _obstacles(first: Signature, other: Signature, same_units: bool) -> Iterator[str]:
     if abs(first.fps - other.fps) > 1e-6:
-        yield f"the rates are {first.fps:g} and {other.fps:g} fps. Bring them to one with `curate --fps`"
+        yield f"the rates are {first.fps:g} and {other.fps:g} fps. Bring them to one with --fps"
     for one, two in ((first, other), (other, first)):
         for key in [key for key in one.features if key not in {*two.features, *INDEX_FEATURES, SOURCE_TIME}]:
             is_camera = one.features[key]["dtype"] in ("video", "image")
@@ -69,7 +69,7 @@ def _obstacles(first: Signature, other: Signature, same_units: bool) -> Iterator
         flag = "--drop-camera" if ours["dtype"] in ("video", "image") else "--drop-column"
         if _form(ours) != _form(theirs):
             kinds = " and ".join(f"{each['dtype']} {each['shape']}" for each in (ours, theirs))
-            yield f"{key} is {kinds}. Use {flag} {key}"
+            yield f"{key} is {kinds}. Use {'--size or ' * (ours['dtype'] == theirs['dtype'] == 'video')}{flag} {key}"
         elif is_numeric(ours) and len(ours["shape"]) == 1:
             yield from _vector(first, other, key, same_units)
 

@@ -15,9 +15,9 @@ from handloom.lerobot.stats import ImageStats, image_stats, sample_rows
 from handloom.quality.cameras import black, small_gray, unchanged
 from handloom.quality.limits import Limits
 from handloom.quality.trajectory import extent
+from handloom.video.images import decode_image
 from handloom.video.packets import packets
 from handloom.video.remux import Excerpt
-from handloom.video.stills import decode_image
 
 Footage: TypeAlias = Excerpt | pa.ChunkedArray  # a camera's video, or its column of pictures
 CLEAR_MOTION = 20  # units of stillness: about 4 cm, or 0.2 rad

@@ -102,7 +102,7 @@ def scan(
 
 def _measure_image_columns(result: Scan, block: Block) -> None:
     for key in [key for key, feature in result.features.items() if feature["dtype"] == "image"]:
-        from handloom.video.stills import decode_image
+        from handloom.video.images import decode_image
 
         try:
             height, width = decode_image(block.table[key][0]["bytes"].as_py(), 0, keep_depth=True).shape[:2]

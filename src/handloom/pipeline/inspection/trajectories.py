@@ -29,7 +29,7 @@ class Trajectories:
         self.hits: Counter[tuple[str, str]] = Counter()
 
     def _valid(self, block: Block, role: str, side: str | None) -> Bool[np.ndarray, " row"]:
-        valid = valid_arms(block, self.flags, role)
+        valid = valid_arms(block.numbers, len(block.table), self.flags, role)
         return valid[:, SIDES.index(side)] if side else valid[:, 0] & valid[:, 1]
 
     def values(self, block: Block, channel: Channel) -> Float[np.ndarray, "row value"]:

@@ -22,8 +22,9 @@ from handloom.sources.importers.messages import messages
 from handloom.sources.importers.zarrs import array, open_group
 from handloom.sources.logs import SOURCE, Hands, Log, Take, reading, rows_of, words_of
 from handloom.sources.mapping import ArmMapping
+from handloom.video.images import Rgb, decode_image
 from handloom.video.probe import probe
-from handloom.video.stills import Rgb, Stills, decode_image
+from handloom.video.stills import Stills
 
 _FINGERS = ("Thumb", "IndexFinger", "MiddleFinger", "RingFinger", "LittleFinger")
 EGODEX_JOINTS = [

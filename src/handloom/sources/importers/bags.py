@@ -17,7 +17,8 @@ from handloom.sources.arms import NeedsMapping
 from handloom.sources.importers.messages import Fields, is_picture, messages, numbers, pictures, stamp_ns
 from handloom.sources.logs import Log, Take, reading, words_of
 from handloom.sources.mapping import ArmMapping, column_of
-from handloom.video.stills import Rgb, Stills
+from handloom.video.images import Rgb
+from handloom.video.stills import Stills
 
 SUFFIXES = (".mcap", ".bag", ".db3")
 MAX_GAP_S = 0.25  # or a few of the stream's own steps, if that is longer

@@ -24,8 +24,9 @@ from handloom.lerobot.validity import SWAM_FLAGS, flag_columns, valid_arms
 from handloom.sources.inference import infer
 from handloom.sources.logs import SOURCE, Log, Take, reading, refused, words_of
 from handloom.sources.mapping import ROLES
+from handloom.video.images import Rgb, decode_image
 from handloom.video.probe import probe
-from handloom.video.stills import Rgb, Stills, decode_image
+from handloom.video.stills import Stills
 
 CAPTIONS, EXCLUSIONS = "episode_all_qwen.parquet", "meta/episode_exclusions.jsonl"
 SWAM_TEXTS = {"caption": "action_sent_en", "short": "action_short_en", "detailed": "action_detail_en"}
@@ -121,7 +122,7 @@ class _Dataset:
         if not (block := self.reader.episode(entry)):
             raise self._fault(entry)
         rows, tasks = len(block.table), block.numbers("task_index")[:, 0]
-        valid = {role: valid_arms(block, self.flags, role) for role in ROLES}
+        valid = {role: valid_arms(block.numbers, len(block.table), self.flags, role) for role in ROLES}
         if not self.hand_held and any(entry.extras.get(name) is False for name in SWAM_EPISODE_FLAGS):
             valid = {role: np.zeros((rows, 2), bool) for role in ROLES}
         edges = [0, *(1 + np.flatnonzero(np.diff(tasks))).tolist(), rows]

@@ -16,7 +16,8 @@ from handloom.geometry.arms import SIDES
 from handloom.sources.inference import draft
 from handloom.sources.logs import SOURCE, Log, Take, reading, rows_of, words_of
 from handloom.sources.mapping import Arm, ArmMapping, Values
-from handloom.video.stills import Rgb, Stills, decode_image
+from handloom.video.images import Rgb, decode_image
+from handloom.video.stills import Stills
 
 SUFFIXES = (".hdf5", ".h5")
 ALOHA_FPS = 50

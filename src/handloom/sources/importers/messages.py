@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from handloom.errors import BadInput, require
-from handloom.video.stills import Rgb, decode_image
+from handloom.video.images import Rgb, decode_image
 
 Fields = dict[str, Any]
 VIDEO_FORMATS = {"h264": "h264", "h265": "hevc", "hevc": "hevc", "vp9": "vp9", "av1": "libdav1d"}

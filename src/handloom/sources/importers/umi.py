@@ -19,8 +19,9 @@ from handloom.sources.importers.zarrs import array, open_group
 from handloom.sources.logs import Log, Take, reading, refused, rows_of, words_of
 from handloom.sources.mapping import Arm, ArmMapping, Values
 from handloom.sources.videos import natural
+from handloom.video.images import Rgb
 from handloom.video.probe import probe
-from handloom.video.stills import Rgb, Stills
+from handloom.video.stills import Stills
 
 FPS = 60000 / 1001  # the GoPro's; the store does not record it
 GRIPPER_OPEN_M = 0.09

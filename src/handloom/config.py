@@ -1,0 +1,34 @@
+"""TOML files that users edit, and their mistakes in words."""
+
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from handloom.errors import HandloomError
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise HandloomError(f"{path}: cannot be read ({cause}). Give a TOML file saved as UTF-8.") from error
+
+
+def explained(error: ValidationError, file: Path | str | None, table: type[BaseModel]) -> HandloomError:
+    """`table` is the one in which an unknown key would lie."""
+    problem = min(error.errors(), key=lambda each: each["type"] == "missing")  # a misspelt key is missing too
+    place = f"{file}: " * bool(file) + ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return HandloomError(f"{place} is missing. Add it.")
+    if problem["type"] != "extra_forbidden":
+        finding = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        given = "" if isinstance(problem["input"], dict) else f" is {problem['input']!r}, but"
+        return HandloomError(f"{place}{given or ':'} {finding}.")
+    known = list(table.model_fields)
+    close = get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
+    remedy = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
+    return HandloomError(f"{place} is not a setting. {remedy}")

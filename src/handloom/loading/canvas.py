@@ -1,0 +1,116 @@
+"""The world-action model's window: strided frames on one canvas, with a state and a chunk of actions for each part."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from handloom.errors import HandloomError
+from handloom.geometry.poses import arm_poses, from_xyz_wxyz, invert, moved_arms
+from handloom.geometry.rates import action_rows, throughout
+from handloom.lerobot.layout import ACTION, ARM_NAMES, CAMERA_POSE, STATE, element_names
+from handloom.lerobot.normalise import Normaliser
+from handloom.lerobot.stats import Stats
+from handloom.loading.frames import Size
+from handloom.loading.mixfile import VIEWS, Listing
+from handloom.loading.source import Sample, Source
+
+CLIPPED_AT = 2.0
+_AT_REST = np.tile([0.0, 0, 0, 1, 0, 0, 0, 0], 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CanvasWindow:
+    """The head's view lies across the top, and the wrists' below it. A lone view fills the canvas."""
+
+    chunks: int = 4
+    steps: int = 48  # in a chunk
+    stride: int = 6  # from frame to frame
+    size: Size = (320, 256)
+
+    def sizes(self, listing: Listing) -> dict[str, Size]:
+        if not listing.views:
+            raise HandloomError(f"{listing.root}: has no camera. Take it out of the mixture.")
+        shapes = [listing.features.get(name, {}).get("shape") for name in (STATE, ACTION)]
+        if listing.relative and shapes[1] and shapes[0] != shapes[1]:
+            raise HandloomError(f"{listing.root}: has no state of its action's shape. Set relative = false.")
+        size = self.size if len(listing.views) == 1 else (self.size[0] // 2, self.size[1] // 2)
+        return dict.fromkeys(listing.views.values(), size)
+
+    def starts(self, source: Source, episodes: np.ndarray) -> np.ndarray:
+        return episodes[:, 1:]
+
+    def normaliser(self, stats: Stats) -> Normaliser:
+        return replace(Normaliser.from_stats(stats), limit=CLIPPED_AT)
+
+    def sample(self, source: Source, row: int, rng: np.random.Generator, *, pictures: bool = True) -> Sample:
+        _, first, length = source.index.episode_at(row)
+        # A row holds until the next, as a robot's command does.
+        edges, left = (np.arange(self.chunks * self.steps + 1) * source.step + 1e-6).astype(int), first + length - row
+        sample = self._motion(source, slice(row, row + min(left, edges[-1] + 1)), edges)
+        if not pictures:
+            return sample
+        shown = edges[:: self.stride]
+        return sample | {
+            "video": self._canvas(source, row + shown.clip(max=left - 1)),
+            "video_mask": shown < left,
+            "view_mask": np.array([view in source.listing.views for view in VIEWS]),
+            "task": source.index.task(row),
+        }
+
+    def _canvas(self, source: Source, rows: Int[np.ndarray, " frame"]) -> UInt8[np.ndarray, "frame 3 y x"]:
+        stacks = {view: source.pictures[key].stack(rows, uint8=True) for view, key in source.listing.views.items()}
+        if len(stacks) == 1:
+            return stacks.popitem()[1]
+        width, height = self.size
+        canvas = np.zeros((len(rows), 3, height, width), np.uint8)
+        if (head := stacks.pop("head", None)) is not None:
+            planes = head.reshape(-1, width // 2)
+            canvas[:, :, : height // 2] = cv2.resize(planes, (width, len(planes))).reshape(len(rows), 3, -1, width)
+        for view, stack in stacks.items():
+            left = width // 2 * (view == "right_wrist")
+            canvas[:, :, height // 2 :, left : left + width // 2] = stack
+        return canvas
+
+    def _motion(self, source: Source, rows: slice, edges: Int[np.ndarray, " edge"]) -> Sample:
+        """`edges` count from the first of `rows`, and may run past them."""
+        sample: Sample = {}
+        features, count = source.index.features, rows.stop - rows.start
+        starts = edges[: -1 : self.steps]
+        picks = {"state": (STATE, starts, starts), "action": (ACTION, edges[:-1], action_rows(edges))}
+        for role, (column, first, last) in picks.items():
+            inside, first, last = last < count, first.clip(max=count - 1), last.clip(max=count - 1)
+            values = (
+                source.numbers(column, rows)[last].astype(float) if column in features else np.zeros((len(last), 0))
+            )
+            by_arm, width = throughout(source.valid(role, rows), first, last) & inside[:, None], values.shape[1]
+            mask = np.isfinite(values) & (by_arm.all(1, keepdims=True) if width % 2 else by_arm.repeat(width // 2, 1))
+            sample |= {role: values, f"{role}_mask": mask}
+        if features.get(ACTION, {}).get("names") == ARM_NAMES:
+            cameras = from_xyz_wxyz(source.numbers(CAMERA_POSE, rows)) if CAMERA_POSE in features else None
+            self._reframe(sample, cameras, edges.clip(max=count - 1), source.listing.relative)
+        elif source.listing.relative and ACTION in features:
+            moves = np.array(["grip" not in name.lower() for name in element_names(features[ACTION]) or [""]])
+            sample["action"] -= np.where(moves, sample["state"].repeat(self.steps, 0), 0)
+            sample["action_mask"] &= sample["state_mask"].repeat(self.steps, 0) | ~moves
+        return sample
+
+    def _reframe(
+        self, sample: Sample, cameras: Float[np.ndarray, "row 4 4"] | None, edges: np.ndarray, relative: bool
+    ) -> None:
+        """Actions as seen from their chunk's start. If relative, states as seen from the window's."""
+        if cameras is None and not relative:
+            return
+        state, action = (np.where(sample[f"{role}_mask"], sample[role], _AT_REST) for role in ("state", "action"))
+        at_state, at_action = (
+            np.eye(4)[None, None].repeat(len(rows), 0) if cameras is None else cameras[rows, None]
+            for rows in (edges[: -1 : self.steps], action_rows(edges))
+        )
+        world_from_start = at_state @ arm_poses(state) if relative else at_state
+        moves = (invert(world_from_start).repeat(self.steps, 0) @ at_action).reshape(self.chunks, self.steps, -1, 4, 4)
+        sample["action"] = np.concatenate(list(map(moved_arms, moves, action.reshape(self.chunks, self.steps, -1))))
+        if relative:
+            sample["action_mask"] &= sample["state_mask"].repeat(self.steps, 0)
+            sample["state"] = moved_arms(invert(world_from_start[:1]) @ at_state, state)
+            sample["state_mask"] &= sample["state_mask"][0]
