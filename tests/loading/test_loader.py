@@ -70,7 +70,13 @@ def test_workers_give_the_same_batches_after_the_parent_has_read(root, garbage, 
 
 def test_floats_and_bytes_hold_the_same_picture(root):
     floats, whole = (handloom.Dataset(root, size=(960, 480), return_uint8=each)[77][TOP] for each in (False, True))
-    assert (shown([floats]), torch.allclose(floats, whole / 255, 0, 1e-7)) == ([77], True)
+    assert (shown([floats]), torch.equal(floats, whole / 255)) == ([77], True)
+
+
+def test_a_piece_of_an_item_keeps_its_pixels_while_others_are_read(root):
+    dataset = handloom.Dataset(root)
+    kept = [dataset[number][TOP][:, 2:].numpy()[:, 2:] for number in range(20)]
+    assert shown(map(torch.from_numpy, kept)) == list(range(20))
 
 
 def test_open_files_level_off(tmp_path, monkeypatch):

@@ -57,9 +57,8 @@ class Pictures:
                 planes = np.empty(stacked.shape[1:], np.uint8)
             first, *others = steps[row]
             cv2.split(rgb, list(stacked[first] if uint8 else planes))
-            if not uint8:  # twice as fast as NumPy's division
-                flat = planes.reshape(3, -1)
-                cv2.addWeighted(flat, 1 / 255, flat, 0, 0, stacked[first].reshape(3, -1), cv2.CV_32F)
+            if not uint8:
+                np.divide(planes, np.float32(255), out=stacked[first])
             for step in others:
                 stacked[step] = stacked[first]
         assert stacked is not None

@@ -30,14 +30,15 @@ class Lookalikes:
     """Near copies share at least one band of their signatures nearly always, so few are compared."""
 
     def __init__(self) -> None:
-        self.buckets: dict[tuple[int, str], list[tuple[int, str]]] = defaultdict(list)
+        self.buckets: dict[int, list[tuple[int, str]]] = defaultdict(list)
 
     def add(self, name: str, signed: str) -> str | None:
         """The first one added that looks the same."""
-        bits, step = int(signed, 16), 2 * BAND_BYTES
-        buckets = [self.buckets[start, signed[start : start + step]] for start in range(0, len(signed), step)]
+        entry, step = (bits := int(signed, 16), name), 2 * BAND_BYTES
+        bands = (f"{start:x}{signed[start : start + step]}" for start in range(0, len(signed), step))
+        buckets = [self.buckets[int(band, 16)] for band in bands]
         near = (other for bucket in buckets for own, other in bucket if (own ^ bits).bit_count() <= MAX_DIFFERING_BITS)
         if (found := next(near, None)) is None:
             for bucket in buckets:
-                bucket += [(bits, name)] * (len(bucket) < MAX_IN_BUCKET)
+                bucket += [entry] * (len(bucket) < MAX_IN_BUCKET)
         return found
