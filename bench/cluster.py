@@ -1,4 +1,4 @@
-"""Two Ray nodes of one core on loopback against two local workers, on one long video and seven short ones."""
+"""Two Ray nodes of one core on loopback against two local workers, on one long video and twelve short ones."""
 
 import time
 from pathlib import Path
