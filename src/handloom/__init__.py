@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from handloom.errors import HandloomError
 
 if TYPE_CHECKING:
+    from handloom.evaluation.predict import predict
     from handloom.loading.dataset import Dataset
     from handloom.loading.mixture import Mixture
     from handloom.pipeline.cache import cache
@@ -16,26 +17,18 @@ if TYPE_CHECKING:
     from handloom.pipeline.mix import mix
     from handloom.pipeline.push import push
     from handloom.pipeline.track import track
+    from handloom.serving.vla import HandPolicy
+    from handloom.training.train import train
 
-__all__ = [
-    "Dataset",
-    "HandloomError",
-    "Mixture",
-    "cache",
-    "check",
-    "convert",
-    "curate",
-    "estimate",
-    "mix",
-    "push",
-    "track",
-]
+__all__ = ["Dataset", "HandPolicy", "HandloomError", "Mixture", "cache", "check", "convert", "curate", "estimate"]
+__all__ += ["mix", "predict", "push", "track", "train"]
 __version__ = "0.1.0"
+_HOMES = {"Dataset": "loading.dataset", "Mixture": "loading.mixture", "HandPolicy": "serving.vla"}
+_HOMES |= {"predict": "evaluation.predict", "train": "training.train"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `handloom --help` need not wait for SciPy and FFmpeg.
     if name in __all__:
-        module = f"loading.{name.lower()}" if name.istitle() else f"pipeline.{name}"
-        return getattr(import_module(f"handloom.{module}"), name)
+        return getattr(import_module(f"handloom.{_HOMES.get(name, f'pipeline.{name}')}"), name)
     raise AttributeError(f"module 'handloom' has no attribute {name!r}")

@@ -22,6 +22,9 @@ def explained(error: ValidationError, file: Path | str | None, table: type[BaseM
     """`table` is the one in which an unknown key would lie."""
     problem = min(error.errors(), key=lambda each: each["type"] == "missing")  # a misspelt key is missing too
     place = f"{file}: " * bool(file) + ".".join(map(str, problem["loc"]))
+    place = place.removesuffix(": ")
+    if problem["type"] == "json_invalid":
+        return HandloomError(f"{place}: {problem['msg']}. Mend it.")
     if problem["type"] == "missing":
         return HandloomError(f"{place} is missing. Add it.")
     if problem["type"] != "extra_forbidden":

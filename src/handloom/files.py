@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
@@ -35,18 +34,19 @@ def user_cache() -> Path:
     return Path(os.environ.get("HANDLOOM_CACHE") or platformdirs.user_cache_path("handloom"))
 
 
+def as_json(content: object, indent: int | None = None) -> str:
+    """With arrays as lists."""
+    return json.dumps(content, indent=indent, default=lambda array: array.tolist())
+
+
 def write_json(path: Path, content: object) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2, default=_plain) + "\n")
+        scratch.write_text(as_json(content, indent=2) + "\n")
 
 
 def write_lines(path: Path, lines: Iterable[object]) -> None:
     with path.open("w") as file:
-        file.writelines(json.dumps(line, default=_plain) + "\n" for line in lines)
-
-
-def _plain(array: Any) -> object:
-    return array.tolist()
+        file.writelines(as_json(line) + "\n" for line in lines)
 
 
 def link(source: Path | str, target: Path | str) -> None:

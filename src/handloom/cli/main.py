@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import handloom
+from handloom.cli import models
 from handloom.cli.progress import progress_bar
 from handloom.errors import HandloomError
 
@@ -24,7 +25,6 @@ Videos = Annotated[
     list[Path], typer.Argument(metavar="INPUT...", help="Video files, or folders of them.", readable=False)
 ]
 Datasets = Annotated[list[str], typer.Argument(metavar="DATASET...", help="Folders, or ids on the Hugging Face Hub.")]
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A dataset, or a mixture's file.")]
 Limit = Annotated[list[str] | None, typer.Option(metavar="NAME=NUMBER", help="Set a rule's limit.")]
 Fov = Annotated[float | None, typer.Option(metavar="DEG", help="Horizontal field of view. Default: estimated.")]
 Calibration = Annotated[Path | None, typer.Option(metavar="FILE", help="The lens, as OpenCV's numbers in JSON.")]
@@ -49,7 +49,7 @@ def _version(asked: bool) -> None:
 def handloom_(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Turn videos of human hands and robot logs into LeRobot datasets, and check and repair any such dataset."""
+    """Turn videos of hands and robot logs into LeRobot datasets, check and repair any such dataset, and train."""
 
 
 @app.command()
@@ -246,7 +246,7 @@ def mix(
 
 @app.command()
 def cache(
-    data: Data,
+    data: models.Data,
     model: Annotated[
         str | None, typer.Option(metavar="vla|wam", help="Whose sizes. Default: vla for hands, else wam.")
     ] = None,
@@ -300,6 +300,9 @@ def demo(
     print(
         f"\nThe palms are {1e3 * result.palm_error_m:.0f} mm from the scene's truth on average. Watch {result.preview}"
     )
+
+
+app.add_typer(models.app)
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from handloom.lerobot.read import Reader
 from handloom.lerobot.tables import to_numpy
 from handloom.pipeline.assemble import PREVIEW
 from handloom.pipeline.curate import Summary, curate
-from handloom.pipeline.progress import Progress
+from handloom.progress import Progress
 
 MARK = ".handloom-demo"
 

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from handloom.demo import textures
-from handloom.demo.canvas import TO_LIGHT, Canvas, Colour
+from handloom.demo.canvas import TO_LIGHT, Canvas
+from handloom.demo.limbs import draw_hand, skin_grain
 from handloom.demo.script import DURATION_S, ERRANDS, SIZE_M, head
 from handloom.geometry.hand import MIRROR
 from handloom.geometry.lens import Lens
@@ -18,10 +19,7 @@ from handloom.video.write import FromRgb, write
 
 FPS = 30
 FOV_DEG = 90.0
-SKIN, NAIL, SLEEVE = (232, 178, 150), (240, 200, 190), (70, 96, 130)
-_FINGER_RADII_M = 1e-3 * np.array(
-    [[19, 13, 10.5, 8.5], [11.5, 9.5, 8.3, 7], [11.5, 9.7, 8.4, 7.2], [11, 9.2, 8, 6.8], [10, 8.2, 7.2, 6.2]]
-)
+ELBOW_M = np.array([0.3, -0.1, -0.12])  # the right one
 _BOXES = [  # x, z, half sizes, colour
     (-0.3, 0.7, (0.07, 0.05, 0.04), (200, 60, 50)),
     (0.3, 0.68, (0.09, 0.015, 0.06), (50, 110, 80)),
@@ -29,7 +27,6 @@ _BOXES = [  # x, z, half sizes, colour
     (0.08, 0.72, (0.03, 0.07, 0.03), (90, 80, 150)),
     (-0.5, 0.36, (0.035, 0.04, 0.05), (220, 220, 210)),
 ]
-Limb = tuple[np.ndarray, tuple[float, float], Colour]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +68,8 @@ class DemoScene:
         for x_m, z_m, half_m, colour in _BOXES:
             canvas.box(np.array([x_m, -half_m[1], z_m]), np.array(half_m), colour)
         for side in self.sides:
-            joints = ERRANDS[side].joints_m(time_s)
-            axes = np.linalg.qr(np.column_stack([joints[9] - joints[0], joints[5] - joints[17]]))[0]
-            axes *= np.sign((joints[[9, 5]] - joints[[0, 17]]) @ axes).diagonal()
-            for ends_m, radii_m, colour in _limbs(joints, side):
-                canvas.limb(ends_m, radii_m, colour, grain, axes)
-                casters.append((ends_m, radii_m[0]))
+            limbs = draw_hand(canvas, ERRANDS[side].joints_m(time_s), side, ELBOW_M * MIRROR[side], grain)
+            casters += [(ends_m, radii_m[0]) for ends_m, radii_m, _ in limbs]
         return canvas.over(_shadowed(self._room(canvas), canvas, casters))
 
     def _room(self, canvas: Canvas) -> np.ndarray:
@@ -99,31 +92,8 @@ class DemoScene:
     @cached_property
     def _textures(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rng = np.random.default_rng(0)
-        grain = 1 + 0.016 * textures.noise(rng, (256, 256), (8, 8)) + 0.012 * textures.noise(rng, (256, 256), (24, 24))
+        grain = skin_grain(rng)
         return textures.table(rng), textures.wall(rng), grain
-
-
-def _limbs(joints: np.ndarray, side: int) -> Iterator[Limb]:
-    across = joints[5] - joints[17]
-    back = np.cross(across, joints[9] - joints[0]) * MIRROR[side, 0]
-    back /= np.linalg.norm(back)
-    toward_elbow = np.array([0.3, -0.1, -0.12]) * MIRROR[side] - joints[0]
-    toward_elbow /= np.linalg.norm(toward_elbow)
-    for finger, radii_m in enumerate(_FINGER_RADII_M.tolist()):
-        chain = joints[1 + 4 * finger : 5 + 4 * finger].copy()
-        tip = (chain[3] - chain[2]) / np.linalg.norm(chain[3] - chain[2])
-        chain[3] -= 0.5 * radii_m[3] * tip
-        root = joints[0] + (0.2 - 0.1 * finger) * across
-        yield np.array([root, chain[0]]), (0.018, radii_m[0] + 0.001), SKIN
-        for bone in range(3):
-            yield chain[bone : bone + 2], (radii_m[bone], radii_m[bone + 1]), SKIN
-        up = (back if finger else back + 20 * across) - tip * (back @ tip)
-        nail = chain[3] + 0.0028 * up / np.linalg.norm(up)
-        yield np.array([nail - 0.005 * tip, nail]), (0.72 * radii_m[3],) * 2, NAIL
-    yield np.array([joints[2], (2 * joints[5] + joints[0]) / 3]), (0.011, 0.013), SKIN  # the web of the thumb
-    for offset in (-0.13 * across, 0.13 * across):
-        yield joints[0] + offset + np.outer([0, 0.13], toward_elbow), (0.019, 0.028), SKIN
-    yield joints[0] + np.outer([0.15, 0.32], toward_elbow), (0.04, 0.047), SLEEVE
 
 
 def _shadowed(room: np.ndarray, canvas: Canvas, casters: list[tuple[np.ndarray, float]]) -> np.ndarray:

@@ -17,9 +17,9 @@ DURATION_S = 9.0
 PLATE_M = np.array([0.03, 0, 0.43])
 SIZE_M = 0.032  # the radius of the orange, and half the side of the block
 _PALM_DOWN = np.array([[0.0, 0, -1], [0, -1, 0], [-1, 0, 0]])
-_GRIP_M = np.array([-0.105, -0.052, 0.022])  # where a held thing sits in the right hand's frame
-_FLAT = np.radians([-8, 0, 0, 5, 5, 8, 8, 12, 6, 2, 8, 14, 8, 0, 8, 15, 8, 10, 6, 14, 8])
-_CLOSED = np.radians([-16, 30, 0, 14, 18, 6, 22, 36, 20, 1, 24, 40, 22, 1, 26, 42, 22, 14, 26, 40, 22])
+GRIP_M = np.array([-0.105, -0.052, 0.022])  # where a held thing sits in the right hand's frame
+FLAT_RAD = np.radians([-8, 0, 0, 5, 5, 8, 8, 12, 6, 2, 8, 14, 8, 0, 8, 15, 8, 10, 6, 14, 8])
+CLOSED_RAD = np.radians([-16, 30, 0, 14, 18, 6, 22, 36, 20, 1, 24, 40, 22, 1, 26, 42, 22, 14, 26, 40, 22])
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Errand:
 
     def _grip(self, time_s: float) -> tuple[np.ndarray, float]:
         """Where the grip is, and how high its arc lifts it."""
-        shares = np.array([_eased(time_s, *self.times_s[move : move + 2]) for move in (0, 2, 4)])
+        shares = np.array([eased(time_s, *self.times_s[move : move + 2]) for move in (0, 2, 4)])
         stops = np.array([self.rest_m, self.pick_m, self.place_m, self.rest_m])
         x, z = stops[0] + shares @ np.diff(stops, axis=0)
         lift_m = float(4 * shares * (1 - shares) @ (0.05, 0.09, 0.05))
@@ -45,14 +45,16 @@ class Errand:
 
     def joints_m(self, time_s: float) -> Float[np.ndarray, "21 3"]:
         _, reached, lifted, placed, left, _ = self.times_s
-        closed = _eased(time_s, reached - 0.15, lifted) - _eased(time_s, placed, left + 0.15)
+        closed = eased(time_s, reached - 0.15, lifted) - eased(time_s, placed, left + 0.15)
         grip_m, lift_m = self._grip(time_s)
         mirror = MIRROR[self.side]
         heading = np.arctan2((grip_m * mirror)[0] - 0.26, grip_m[2] + 0.15)  # away from the elbow
         turn = Rotation.from_euler("YXZ", [heading, 0.12 + 1.5 * lift_m, 0.2 + 0.5 * closed]).as_matrix()
         rotation = mirror[:, None] * (turn @ _PALM_DOWN) * mirror
-        world_from_wrist = pose(rotation, grip_m - rotation @ (_GRIP_M * mirror))
-        return transform(world_from_wrist, AVERAGE.joints((_FLAT + closed * (_CLOSED - _FLAT))[None], self.side)[0])
+        world_from_wrist = pose(rotation, grip_m - rotation @ (GRIP_M * mirror))
+        return transform(
+            world_from_wrist, AVERAGE.joints((FLAT_RAD + closed * (CLOSED_RAD - FLAT_RAD))[None], self.side)[0]
+        )
 
 
 ERRANDS = (
@@ -70,7 +72,7 @@ def head(time_s: float, liveliness: float) -> Float[np.ndarray, "4 4"]:
     return pose(Rotation.from_euler("YXZ", yaw_pitch_roll_deg, degrees=True).as_matrix(), position_m)
 
 
-def _eased(time_s: float, start_s: float, end_s: float) -> float:
+def eased(time_s: float, start_s: float, end_s: float) -> float:
     """The minimum-jerk profile that human reaches follow."""
     share = float(np.clip((time_s - start_s) / (end_s - start_s), 0, 1))
     return share**3 * (10 - 15 * share + 6 * share**2)

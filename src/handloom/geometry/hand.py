@@ -19,6 +19,7 @@ JOINT_NAMES = ("wrist", *(f"{finger}_{part}" for finger in FINGERS for part in (
 PARENTS = np.array([0, *(0 if joint % 4 == 1 else joint - 1 for joint in range(1, 21))])
 PALM = [0, 2, 5, 9, 13, 17]  # VITRA's palm point is their mean
 KNUCKLES = [0, 5, 9, 13, 17]  # with the wrist: the part that does not bend
+TIPS = [4, 8, 12, 16, 20]
 VITRA_FINGERS = [1, 2, 4, 3, 0]
 MIRROR = np.array([[-1.0, 1, 1], [1, 1, 1]])  # by side
 
@@ -87,11 +88,24 @@ class Skeleton:
         jacobian[:, moved, angle] = np.cross(axes[:, angle], joints[:, moved] - joints[:, _PIVOT[angle]]) * MIRROR[side]
         return joints * MIRROR[side], jacobian.swapaxes(2, 3)
 
+    def posed(self, fingers_rad: Float[np.ndarray, "*batch 2 45"]) -> Float[np.ndarray, "*batch 2 21 3"]:
+        """Both hands from VITRA's angles, each in its wrist's frame."""
+        local = Rotation.from_euler("xyz", fingers_rad.reshape(-1, 3)).as_matrix().reshape(-1, 5, 3, 3, 3)
+        bones = local[:, np.argsort(VITRA_FINGERS)]
+        for bone in (1, 2):
+            bones[:, :, bone] = bones[:, :, bone - 1] @ bones[:, :, bone]
+        joints = self._ends(bones @ _FLAT_FROM_VITRA_ZERO.swapaxes(2, 3))
+        return joints.reshape(*fingers_rad.shape[:-1], 21, 3) * MIRROR[:, None]
+
     def _joints(self, chain: np.ndarray) -> np.ndarray:
-        bones = (chain[:, :, [1, 3, 4]] @ _ALONG[:, None, :, None])[..., 0] * self.lengths_m[..., None]
-        bases = np.broadcast_to(self.bases_m[:, None], (len(chain), 5, 1, 3))
+        return self._ends(chain[:, :, [1, 3, 4]])
+
+    def _ends(self, turns: np.ndarray) -> np.ndarray:
+        """From the rotation of each bone."""
+        bones = (turns @ _ALONG[:, None, :, None])[..., 0] * self.lengths_m[..., None]
+        bases = np.broadcast_to(self.bases_m[:, None], (len(turns), 5, 1, 3))
         fingers = np.concatenate([bases, bones], 2).cumsum(2).reshape(-1, 20, 3)
-        return np.concatenate([np.zeros((len(chain), 1, 3)), fingers], 1)
+        return np.concatenate([np.zeros((len(turns), 1, 3)), fingers], 1)
 
 
 AVERAGE = Skeleton(BASES_M, LENGTHS_M)

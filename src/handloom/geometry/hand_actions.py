@@ -29,3 +29,15 @@ def hand_step(
     """The wrist's shift and turn along the camera's axes, and the fingers as they are afterwards."""
     turn = after[..., :3, :3] @ before[..., :3, :3].swapaxes(-1, -2)
     return np.concatenate([after[..., :3, 3] - before[..., :3, 3], to_euler(turn), fingers_rad], -1)
+
+
+def follow_steps(
+    start: Float[np.ndarray, "hand 4 4"], steps: Float[np.ndarray, "step hand 51"]
+) -> Float[np.ndarray, "time hand 4 4"]:
+    """The wrists before and after each step."""
+    turns = Rotation.from_euler("xyz", steps[..., 3:WRIST_VALUES].reshape(-1, 3)).as_matrix()
+    wrists = np.tile(start, (len(steps) + 1, 1, 1, 1))
+    wrists[1:, :, :3, 3] += steps[..., :3].cumsum(0)
+    for step, turn in enumerate(turns.reshape(len(steps), -1, 3, 3)):
+        wrists[step + 1, :, :3, :3] = turn @ wrists[step, :, :3, :3]
+    return wrists

@@ -43,9 +43,14 @@ def load(name: str, model_class: str, processor_class: str, remedy: str) -> tupl
             raise HandloomError(f"{name}: cannot load this model ({cause}). {remedy}") from error
 
 
-def best_device() -> Any:
+def best_device(name: str | None = None) -> Any:
     import torch
 
+    if name:
+        try:
+            return torch.zeros(1, device=name).device
+        except (RuntimeError, AssertionError) as error:
+            raise HandloomError(f"device is {name!r}, which this machine lacks. Leave it out, or say cpu.") from error
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 

@@ -38,12 +38,13 @@ class Judges:
     vlm: Vlm | None
     requests: Executor
     decoders: Place
+    overlay: bool
 
     @cached_property
     def hand_captioners(self) -> list[Stage]:
         """Measured motion first: it is what stands where a model has nothing better to say."""
         if self.vlm:
-            return [describe_motion, Instruct(self.vlm, self.requests, self.decoders)]
+            return [describe_motion, Instruct(self.vlm, self.requests, self.decoders, self.overlay)]
         return (
             [describe_motion, NameObjects(self.namer, self.cache, self.decoders)] if self.namer else [describe_motion]
         )
@@ -61,7 +62,9 @@ def open_judges(settings: Captioning, cache: Path, decoders: Place, models: Plac
         stack.callback(requests.shutdown, wait=False, cancel_futures=True)
         if backend:
             stack.enter_context(closing(backend)).check()
-        yield Judges(cache, namer, reviewer, Vlm(backend, cache) if backend else None, requests, decoders)
+        yield Judges(
+            cache, namer, reviewer, Vlm(backend, cache) if backend else None, requests, decoders, settings.vlm_overlay
+        )
 
 
 def _backend(vlm: str, settings: Captioning, models: Place) -> Backend:

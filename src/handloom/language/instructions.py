@@ -20,8 +20,9 @@ FRAMES, FRAME_SIDE_PX = 8, 512
 REPHRASINGS = 5
 MAX_MERGE_GAP_S = 1.0
 
-ACTION_PROMPT = """These numbered frames show one short action, in order. A blue dot marks the palm of the {hand} \
-hand. The line from it, blue to green to red, is where that palm goes next. Dot and line are drawn on, not objects.
+OVERLAY_NOTE = """ A blue dot marks the palm of the {hand} hand. The line from it, blue to green to red, is where \
+that palm goes next. Dot and line are drawn on, not objects."""
+ACTION_PROMPT = """These numbered frames show one short action, in order.{note}
 What does the {hand} hand do? Ignore the other hand. Answer with one short imperative sentence, as a command to a \
 robot: start with a specific verb and name the object. Use no pronouns, and guess nothing from the surroundings. \
 If the hand neither touches nor clearly approaches an object, answer N/A.
@@ -42,6 +43,7 @@ class Instruct:
     vlm: Vlm
     requests: Executor  # shared by all episodes, so that its size limits the whole run
     decoders: Place
+    overlay: bool
 
     @cached_property
     def author(self) -> str:
@@ -59,10 +61,11 @@ class Instruct:
         yield replace(episode, spans=tuple(self.requests.map(self._rephrase, self._merged(episode, spans))))
 
     def _describe(self, episode: Episode, projector: Projector, span: Span) -> Span | None:
-        pictures = partial(action_frames, episode, projector, span, self.decoders)
-        prompts = [prompt.format(hand=span.hand) for prompt in (ACTION_PROMPT, PLAIN_ACTION_PROMPT)]
+        pictures = partial(action_frames, episode, projector if self.overlay else None, span, self.decoders)
+        note = OVERLAY_NOTE.format(hand=span.hand) * self.overlay
+        prompts = [prompt.format(hand=span.hand, note=note) for prompt in (ACTION_PROMPT, PLAIN_ACTION_PROMPT)]
         try:
-            caption = self.vlm.ask(prompts, parse_action, pictures, span.id)
+            caption = self.vlm.ask(prompts, parse_action, pictures, span.id + " bare" * (not self.overlay))
         except BadReply:
             return span
         return replace(span, caption=caption, author=self.author) if caption else None
@@ -97,14 +100,15 @@ class Instruct:
             return span
 
 
-def action_frames(episode: Episode, projector: Projector, span: Span, decoders: Place) -> list[np.ndarray]:
+def action_frames(episode: Episode, projector: Projector | None, span: Span, decoders: Place) -> list[np.ndarray]:
     clip = episode.clips[HEAD]
     small = replace(clip, canvas=scaled(clip.canvas, min(1.0, FRAME_SIDE_PX / max(clip.canvas))))
     rows = np.linspace(span.start, span.stop - 1, FRAMES).round().astype(int)
     frames = decoders.run(_decode, small, rows)
     for number, (row, frame) in enumerate(zip(rows.tolist(), frames, strict=True), 1):
-        path_px = projector.palm_path(row, span.stop, SIDES.index(span.hand))
-        draw_path(frame, path_px * np.divide(small.canvas, clip.canvas))
+        if projector:
+            path_px = projector.palm_path(row, span.stop, SIDES.index(span.hand))
+            draw_path(frame, path_px * np.divide(small.canvas, clip.canvas))
         draw_label(frame, str(number))
     return frames
 

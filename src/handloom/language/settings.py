@@ -14,5 +14,6 @@ class Captioning(BaseModel):
     vlm_key_env: str = "HANDLOOM_VLM_KEY"  # the variable that holds the key, which is never a setting itself
     vlm_requests: int = Field(64, ge=1, le=1024)
     vlm_images: int = Field(8, ge=1)
+    vlm_overlay: bool = True
     vlm_window_s: float = Field(16, ge=1, le=600)
     vlm_patience_s: float = Field(600, ge=0)

@@ -6,6 +6,7 @@ from handloom.lerobot import layout
 from handloom.lerobot.layout import Features, vector
 
 _BENDING = [f"{FINGERS[finger]}_{joint}" for finger in VITRA_FINGERS for joint in (1, 2, 3)]
+FINGER_AXES = [f"{joint}_{axis}" for joint in _BENDING for axis in "xyz"]
 HAND_FEATURES: Features = layout.ARM_FEATURES | {
     layout.VALID_CAMERA: vector(["camera"], "bool"),
     layout.CAMERA_POSE: vector(layout.POSE_NAMES),

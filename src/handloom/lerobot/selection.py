@@ -1,9 +1,11 @@
 """Episodes, cameras and columns, as users name them."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from handloom.errors import HandloomError
+import numpy as np
+
+from handloom.errors import BadInput, HandloomError
 from handloom.lerobot.findings import ranges
 from handloom.lerobot.layout import short_name
 
@@ -33,3 +35,30 @@ def key_of(name: str, known: Collection[str], flag: str) -> str:
     if name in known or len(fitting) == 1:
         return name if name in known else fitting[0]
     raise HandloomError(f"{flag}: there is no {name!r}. There are: {', '.join(known) or 'none'}.")
+
+
+def column_of(selector: str) -> str:
+    return selector.partition("[")[0].strip()
+
+
+def select(
+    selector: str, columns: Mapping[str, np.ndarray], names: Mapping[str, list[str]]
+) -> tuple[np.ndarray, list[str]]:
+    """`COLUMN`, or `COLUMN[...]` with numbers, half-open ranges and names. Gives the values and their names."""
+    column, inside = column_of(selector), selector.partition("[")[2].strip().removesuffix("]")
+    if column not in columns:
+        raise BadInput("mapping", f"has no {column}, which the mapping names. It has: {', '.join(columns)}.")
+    width, own = columns[column].shape[1], names.get(column, [])
+    places: list[int] = [] if inside.strip() else list(range(width))
+    for word in filter(None, (word.strip().strip("'\"") for word in inside.split(","))):
+        if found := re.fullmatch(r"(\d*)\s*(:?)\s*(\d*)", word):
+            start = int(found[1] or 0)
+            stop = int(found[3] or width) if found[2] else start + 1
+            if not start < stop <= width:
+                raise BadInput("wrong_dimension", f"has {width} values in {column}, but {selector} is asked for.")
+            places += range(start, stop)
+        elif named := [place for place, name in enumerate(own) if name == word or name.startswith(f"{word}.")]:
+            places += named
+        else:
+            raise BadInput("mapping", f"has no value {word} in {column}. It has: {', '.join(own) or 'no names'}.")
+    return columns[column][:, places].astype(float), [own[place] for place in places] if own else []

@@ -2,48 +2,31 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
-from jaxtyping import Bool, Float
 
 from handloom.errors import HandloomError
 from handloom.geometry.arms import LEFT, RIGHT
-from handloom.geometry.hand_actions import HAND_VALUES, hand_state, hand_step
-from handloom.geometry.lens import Lens
-from handloom.geometry.poses import arm_poses, blend, from_xyz_wxyz, invert
+from handloom.geometry.hand import AVERAGE, MIRROR
+from handloom.geometry.poses import blend, transform
 from handloom.geometry.rates import throughout
 from handloom.lerobot import layout
-from handloom.lerobot.hand_layout import HAND_FEATURES, hands_task
+from handloom.lerobot.hand_layout import HAND_FEATURES
 from handloom.lerobot.normalise import Normaliser
 from handloom.lerobot.schema import size_of
+from handloom.lerobot.selection import column_of
 from handloom.lerobot.stats import Stats
+from handloom.loading.augment import Change
 from handloom.loading.frames import Size
+from handloom.loading.handmap import HandMap
 from handloom.loading.mixfile import Listing
+from handloom.loading.moment import Moment
+from handloom.loading.rigs import HumanRig, RobotRig
 from handloom.loading.source import Sample, Source
+from handloom.video.images import Rgb
 
 READ_SHORT_SIDE_PX = 360  # more than the model sees, so that a crop of it is still sharp
-
-
-@dataclass(frozen=True, kw_only=True)
-class Moment:
-    """What is known at one frame, in its camera. Entry 0 is the present."""
-
-    lens: Lens
-    camera_from_wrist: Float[np.ndarray, "time 2 4 4"]
-    fingers_rad: Float[np.ndarray, "time 2 45"]
-    valid: Bool[np.ndarray, "time 2"]  # of the state, then of each step
-    captions: tuple[str | None, ...]
-
-    def sample(self) -> Sample:
-        wrists, mask = self.camera_from_wrist, self.valid.repeat(HAND_VALUES, 1)
-        return {
-            "state": hand_state(wrists[0], self.fingers_rad[0]).ravel(),
-            "state_mask": mask[0],
-            "action": hand_step(wrists[:-1], wrists[1:], self.fingers_rad[1:]).reshape(mask[1:].shape),
-            "action_mask": mask[1:],
-            "fov": 2 * np.arctan([self.lens.width / self.lens.fx / 2, self.lens.height / self.lens.fy / 2], dtype="f"),
-            "task": hands_task(*self.captions),
-        }
+PATH_S = 10  # of a robot's episode; a person's action is no longer
+_PALM_M = (AVERAGE.bases_m.sum(0) / 6 * MIRROR)[:, None]  # in each wrist's frame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,61 +35,78 @@ class HandWindow:
 
     steps: int = 16
     side_px: int = 224
+    augment: bool = False
+    hand: HandMap | None = None  # for the sources that have no tracked hands
+
+    def rig(self, listing: Listing) -> HumanRig | RobotRig:
+        return RobotRig(self.hand) if self.hand and not has_hands(listing) else HumanRig()
 
     def sizes(self, listing: Listing) -> dict[str, Size]:
         if not has_hands(listing):
-            raise HandloomError(f"{listing.root}: has no tracked hands. Make it with `handloom curate --recipe hands`.")
-        size = size_of(listing.features[camera := listing.views["head"]])
-        width, height = (round(side * min(1, READ_SHORT_SIDE_PX / min(size))) for side in size)
-        return {camera: (width, height)}
+            joints = [column_of(side.joints) for side in self.hand.sides if side] if self.hand else []
+            if not (self.hand and listing.features.keys() & set(joints)):
+                raise HandloomError(
+                    f"{listing.root}: has neither tracked hands nor {' or '.join(joints) or 'a map of a robot hand'}. "
+                    "Curate videos with the recipe hands, or say with --hand FILE.toml where a robot's hand is."
+                )
+            if not (self.hand.fov or layout.INTRINSICS in listing.features):
+                raise HandloomError(f"{listing.root}: does not state its lens. Give `fov` in the file of --hand.")
+        return read_sizes(listing)
 
     def starts(self, source: Source, episodes: np.ndarray) -> np.ndarray:
-        covered, firsts = source.spans.covered(), source.index.episodes[:, 1]
-        return covered[np.isin(firsts[np.searchsorted(firsts, covered[:, 0], side="right") - 1], episodes[:, 1])]
+        return self.rig(source.listing).starts(source, episodes)
 
     def normaliser(self, stats: Stats) -> Normaliser:
         return Normaliser.from_moments(stats)
 
+    def frame(self, source: Source, row: int) -> Rgb:
+        return next(source.pictures[source.listing.views["head"]].read(np.array([row])))
+
     def sample(self, source: Source, row: int, rng: np.random.Generator, *, pictures: bool = True) -> Sample:
-        sample = self.moment(source, row, rng).sample()
+        moment, path_m = self.moment(source, row, rng)
+        change = Change.none(moment.lens, self.side_px)
+        if self.augment:  # a robot's mirror image is no robot that it will meet
+            change = Change.draw(moment, path_m, self.side_px, rng, flips=has_hands(source.listing))
+        sample = change.moment(moment).sample()
         if pictures:
-            rgb = next(source.pictures[source.listing.views["head"]].read(np.array([row])))
-            sample["image"] = cv2.resize(rgb, (self.side_px,) * 2, interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
+            sample["image"] = change.picture(self.frame(source, row), moment.lens).transpose(2, 0, 1)
         return sample
 
-    def moment(self, source: Source, row: int, rng: np.random.Generator) -> Moment:
-        _, first, length = source.index.episode_at(row)
+    def moment(self, source: Source, row: int, rng: np.random.Generator) -> tuple[Moment, np.ndarray]:
+        """With the acting palms' path until their captions end."""
+        rig, (_, first, length) = self.rig(source.listing), source.index.episode_at(row)
         times = (np.arange(self.steps + 1) * source.step).round(6)  # in rows; a slower source's lie between two
-        rows = slice(row, min(row + int(np.ceil(times[-1])) + 1, first + length))
-        last = rows.stop - row - 1
+        captions = rig.captions(source, row)
+        stops = np.array([min(each[0], first + length - 1) - row if each else 0 for each in captions])
+        reach = max(np.ceil(times[-1]), min(stops.max(), PATH_S * source.index.fps) * self.augment)
+        last = min(int(reach), first + length - 1 - row)
+        stretch = rig.stretch(source, slice(row, row + last + 1))
         before, after = (side(times).astype(int).clip(max=last) for side in (np.floor, np.ceil))
-        cameras = from_xyz_wxyz(source.numbers(layout.CAMERA_POSE, rows))
-        wrists = (invert(cameras[0]) @ cameras)[:, None] @ arm_poses(source.numbers(layout.STATE, rows))
-        fingers = source.numbers(layout.FINGER_ANGLES, rows).reshape(last + 1, 2, -1).astype(float)
-        if (share := times % 1).any():
-            between = [blend(wrists[before, side], wrists[after, side], share) for side in (LEFT, RIGHT)]
-            wrists = np.stack(between, 1)
-        else:
-            wrists = wrists[before]
-        spans = [source.spans.at(row, side) for side in (LEFT, RIGHT)]
-        stops = np.array([min(span[0] - row, last) if span else 0 for span in spans])
-        stepped = throughout(source.valid("action", rows), before[:-1], np.maximum(after[1:] - 1, before[:-1]))
-        size, intrinsics = size_of(source.index.features[source.listing.views["head"]]), layout.INTRINSICS
-        fx, fy, cx, cy = source.index.arrays[intrinsics][row].tolist()
-        return Moment(
-            lens=Lens(width=size[0], height=size[1], fx=fx, fy=fy, cx=cx, cy=cy),
-            camera_from_wrist=wrists,
-            fingers_rad=fingers[before] + share[:, None, None] * (fingers[after] - fingers[before]),
-            valid=np.vstack([source.valid("state", rows)[0], stepped & (times[1:, None] <= stops)]),
-            captions=tuple(span and _wording(span[1], rng) for span in spans),
+        wrists, fingers, share = stretch.camera_from_wrist, stretch.targets_rad, times % 1
+        on_path = stretch.valid_state & (np.arange(last + 1)[:, None] <= stops) & (stops > 0)
+        path_m = transform(wrists, _PALM_M[None])[on_path][:, 0]
+        if share.any():
+            wrists = np.stack([blend(wrists[before, side], wrists[after, side], share) for side in (LEFT, RIGHT)], 1)
+        fingers = fingers[before] + share[:, None, None] * (fingers[after] - fingers[before])
+        stepped = throughout(stretch.valid_action, before[:-1], np.maximum(after[1:] - 1, before[:-1]))
+        moment = Moment(
+            lens=rig.lens(source, row),
+            camera_from_wrist=wrists if share.any() else wrists[before],
+            fingers_rad=fingers,
+            valid=np.vstack([stretch.valid_state[0], stepped & (times[1:, None] <= stops)]),
+            captions=tuple(each and each[1][rng.integers(len(each[1]))] for each in captions),
+            known_fingers=rig.known,
         )
+        return moment, path_m
+
+
+def read_sizes(listing: Listing) -> dict[str, Size]:
+    if "head" not in listing.views:
+        raise HandloomError(f"{listing.root}: has no head camera. Name one under `cameras` in a mixture.")
+    size = size_of(listing.features[camera := listing.views["head"]])
+    width, height = (round(side * min(1, READ_SHORT_SIDE_PX / min(size))) for side in size)
+    return {camera: (width, height)}
 
 
 def has_hands(listing: Listing) -> bool:
-    is_ours = (listing.root / layout.RUN_FILE).exists()
-    return is_ours and "head" in listing.views and HAND_FEATURES.keys() <= listing.features.keys()
-
-
-def _wording(span: Sample, rng: np.random.Generator) -> str:
-    wordings = [span["caption"], *(span["rephrasings"] or ())]
-    return str(wordings[rng.integers(len(wordings))])
+    return listing.recipe is not None and HAND_FEATURES.keys() <= listing.features.keys()

@@ -65,6 +65,7 @@ class Listing:
     name: str
     root: Path
     weight: float
+    recipe: str | None
     fps: float
     features: Features
     views: dict[View, str]  # camera keys
@@ -106,6 +107,17 @@ class Mix:
             ],
         )
 
+    def thinned(self, share: float) -> Self:
+        """With this share of each source's training episodes. A larger share holds all of a smaller one."""
+        sources = []
+        for each in self.sources:
+            training = np.random.default_rng(self.file.seed).permutation(np.flatnonzero(~each.held))
+            kept = np.union1d(training[: max(1, round(share * len(training)))], np.flatnonzero(each.held))
+            sources.append(
+                replace(each, episodes=each.episodes[kept], lengths=each.lengths[kept], held=each.held[kept])
+            )
+        return replace(self, sources=sources)
+
     @property
     def fps(self) -> float:
         """By default the commonest by duration."""
@@ -118,7 +130,7 @@ class Mix:
         """A source that has nothing in the split has none."""
 
         def amount(source: Listing) -> float:
-            frames = source.frames("train")
+            frames = source.frames("train") or source.frames(split)
             return {"ratio": 1, "duration": frames / source.fps, "frames": frames}[self.file.weights_by]
 
         return [each.weight * amount(each) * bool(each.frames(split)) for each in self.sources]
@@ -150,15 +162,16 @@ def _list(given: Ingredient, folder: Path) -> Listing:
     chosen = lengths.keys() if given.episodes is None else numbers(given.episodes, lengths, f"{given.path}: episodes")
     if not chosen:
         raise HandloomError(f"{given.path}: episodes names none. Write them as in 0-4,7, or leave the key out.")
-    features, place = meta.declared, f"{given.path}: cameras"
+    features, recipe, place = meta.declared, recipe_of(root), f"{given.path}: cameras"
     stated = {view: key_of(name, camera_keys(features), place) for view, name in (given.cameras or {}).items()}
     # Neither a hand-held gripper's map nor a head's camera is a frame that means the same in every episode.
     is_posed = features.get(ACTION, {}).get("names") == ARM_NAMES
-    wanders = is_posed and (CAMERA_POSE in features or recipe_of(root) == "umi")
+    wanders = is_posed and (CAMERA_POSE in features or recipe == "umi")
     return Listing(
         name=Path(os.path.abspath(folder / given.path)).name,  # noqa: PTH100 (links keep their names)
         root=root,
         weight=given.weight,
+        recipe=recipe,
         fps=meta.fps,
         features=features,
         views=guess_views(features) if given.cameras is None else stated,

@@ -61,9 +61,10 @@ class Mixture(torch.utils.data.Dataset):
         if not any(weights):
             raise HandloomError(f"There is nothing to {split} on. A source needs two videos to hold one out.")
         self._order = Order(weights, [starts.count for starts in self._starts], self.seed)
-        self.statistics = list(statistics or map(self._measure, self.sources))
+        self.shares = [weight / sum(weights) for weight in weights]
+        self.statistics = list(map(self._measure, self.sources) if statistics is None else statistics)
         self.normalisers = [{role: self.window.normaliser(own[role]) for role in ROLES} for own in self.statistics]
-        self.widths = {role: max(len(own[role].centre) for own in self.normalisers) for role in ROLES}
+        self.widths = {role: max((len(own[role].centre) for own in self.normalisers), default=0) for role in ROLES}
 
     def _measure(self, source: Source) -> Statistics:
         """Of training windows as the model gets them, spread evenly over the source."""
@@ -87,15 +88,20 @@ class Mixture(torch.utils.data.Dataset):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
 
+    def place(self, position: int) -> tuple[Source, int]:
+        """The source and the row at which that sample starts."""
+        number, within = self._order[position]
+        return self.sources[number], self._starts[number][within]
+
     def __getitem__(self, position: int) -> dict[str, Any]:
-        number, within = self._order[position := operator.index(position)]
-        source, row = self.sources[number], self._starts[number][within]
+        source, row = self.place(position := operator.index(position))
+        number = self.sources.index(source)
         sample = self.window.sample(source, row, np.random.default_rng([self.seed, position, 1]))
         for role, normaliser in self.normalisers[number].items():
             mask, lacking = sample[f"{role}_mask"], self.widths[role] - len(normaliser.centre)
-            padding = [(0, 0)] * (mask.ndim - 1) + [(0, lacking)]
-            sample[role] = np.pad(np.where(mask, normaliser(sample[role]), 0).astype(np.float32), padding)
-            sample[f"{role}_mask"] = np.pad(mask, padding)
+            sample[role] = np.where(mask, normaliser(sample[role]), 0).astype(np.float32)
+            for name in (role, f"{role}_mask") if lacking else ():
+                sample[name] = np.pad(sample[name], [(0, 0)] * (mask.ndim - 1) + [(0, lacking)])
         episode, first, _ = source.index.episode_at(row)
         sample |= {"source": number, "episode_index": episode, "frame_index": row - first}
         return {name: value if isinstance(value, str) else torch.as_tensor(value) for name, value in sample.items()}

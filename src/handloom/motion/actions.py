@@ -75,7 +75,12 @@ def speed_minima(position_m: Positions, fps: float) -> list[tuple[int, int]]:
     return list(pairwise([0, *(start for start, _ in runs(lowest)), len(speed)]))
 
 
-RULES: dict[str, Rule] = {"strokes": Strokes(), "speed_minima": speed_minima}
+def fixed(position_m: Positions, fps: float) -> list[tuple[int, int]]:
+    """A cut every second, as in the paper's ablation."""
+    return list(pairwise([*range(0, len(position_m), max(1, round(fps))), len(position_m)]))
+
+
+RULES: dict[str, Rule] = {"strokes": Strokes(), "speed_minima": speed_minima, "fixed": fixed}
 
 
 def cut_path(position_m: Positions, fps: float, rule: Rule) -> list[tuple[int, int]]:

@@ -16,7 +16,7 @@ class Tracking(BaseModel):
     view: View = "auto"
     hand_length_m: float | None = Field(None, ge=0.08, le=0.3)  # from the wrist's crease to the middle fingertip
     looks_per_s: float = Field(10, ge=3, le=30)  # how often the landmark net runs on each hand
-    cuts: Literal["strokes", "speed_minima"] = "strokes"
+    cuts: Literal["strokes", "speed_minima", "fixed"] = "strokes"
     motion: Path | None = None
     hands: Literal["mediapipe", "hawor"] = "mediapipe"
     hawor: Path | None = None  # the folder with its weights and MANO

@@ -15,14 +15,14 @@ from handloom.lerobot.schema import size_of
 from handloom.loading import frames
 from handloom.loading.canvas import CanvasWindow
 from handloom.loading.frames import Size
-from handloom.loading.hands import HandWindow, has_hands
+from handloom.loading.hands import has_hands, read_sizes
 from handloom.loading.index import Index
 from handloom.loading.mixfile import Listing, Mix
 from handloom.loading.pictures import Pictures
 from handloom.pipeline.check import Place
 from handloom.pipeline.executor import local_workers
-from handloom.pipeline.progress import Progress, silent
 from handloom.pipeline.settings import Settings
+from handloom.progress import Progress, silent
 from handloom.video.images import Rgb
 from handloom.video.read import scaled
 
@@ -50,11 +50,11 @@ def cache(
         raise HandloomError("Give --model vla, --model wam or --size, but not two of them.")
     settings, sources = Settings.gather(None, {"size": size, "workers": workers}), Mix.open(data).sources
     sources = [each for each in sources if each.weight]
-    window = HandWindow() if model == "vla" or (not model and all(map(has_hands, sources))) else CanvasWindow()
+    sizes = read_sizes if model == "vla" or (not model and all(map(has_hands, sources))) else CanvasWindow().sizes
     wanted = {}
     for listing in sources:
         index = Index.of(listing.root)
-        for camera, own in (_sizes(listing, settings.size) if settings.size else window.sizes(listing)).items():
+        for camera, own in (_sizes(listing, settings.size) if settings.size else sizes(listing)).items():
             wanted[frames.folder_of(index, camera, own)] = listing.name, Pictures(index, camera, own, cached=False)
     if not wanted:
         raise HandloomError(f"{data}: has no camera, so there is nothing to cache.")

@@ -11,7 +11,7 @@ from handloom.lerobot.paths import locate
 from handloom.lerobot.read import Reader
 from handloom.pipeline.inspection.merging import Signature, obstacles
 from handloom.pipeline.inspection.scan import scan
-from handloom.pipeline.progress import Progress, silent
+from handloom.progress import Progress, silent
 from handloom.quality.limits import Limits
 
 Place = str | os.PathLike[str]

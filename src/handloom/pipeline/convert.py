@@ -27,9 +27,9 @@ from handloom.pipeline.conversion.parts import Part, common_features, fit_parts,
 from handloom.pipeline.conversion.request import Request, format_name
 from handloom.pipeline.executor import core_count
 from handloom.pipeline.inspection.merging import order_of
-from handloom.pipeline.progress import Progress, silent
 from handloom.pipeline.settings import Settings
 from handloom.pipeline.workspace import new_folder
+from handloom.progress import Progress, silent
 from handloom.quality.limits import Limits
 from handloom.quality.trajectory import NOTATION_RULES
 

@@ -17,12 +17,12 @@ from handloom.pipeline.inputs import Inputs, Measurer, identity, path_id, paths_
 from handloom.pipeline.inventory import Projection, Tally, project, take_inventory
 from handloom.pipeline.old import OldDataset
 from handloom.pipeline.plan import make_plan
-from handloom.pipeline.progress import Meter, Progress, silent
 from handloom.pipeline.recipe import Runner
 from handloom.pipeline.records import Row
 from handloom.pipeline.settings import Settings
 from handloom.pipeline.survey import Surveyed, Surveyor
 from handloom.pipeline.workspace import open_workspace
+from handloom.progress import Meter, Progress, silent
 from handloom.sources.find import Exclusions
 
 TYPICAL_INPUTS = 64

@@ -12,9 +12,9 @@ from handloom.pipeline.describe import frame_count, questions
 from handloom.pipeline.executor import core_count, in_order
 from handloom.pipeline.gather import gather
 from handloom.pipeline.inputs import Inputs
-from handloom.pipeline.progress import Meter, Progress, silent
 from handloom.pipeline.settings import Settings
 from handloom.pipeline.survey import load, real_task
+from handloom.progress import Meter, Progress, silent
 from handloom.sources.find import Exclusions
 from handloom.sources.videos import Source
 from handloom.video.probe import probe

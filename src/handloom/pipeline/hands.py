@@ -75,20 +75,26 @@ def with_sources_spans(episode: Episode, told: Sequence[Span]) -> Episode:
 
 def derive_columns(episode: Episode) -> Iterator[Episode]:
     """The action and the stored picture's intrinsics, once rate and size are settled."""
-    columns, count, clip = episode.columns, len(episode), episode.clips[HEAD]
+    columns, count = episode.columns, len(episode)
     following = np.minimum(np.arange(count) + 1, count - 1)
     valid, camera = columns[layout.VALID_STATE], columns[layout.VALID_CAMERA][:, 0]
     linked = camera & camera[following] & ~columns.get("broken", np.zeros(count, bool))[following]
     linked[-1] = False
-    cameras, lens = from_xyz_wxyz(columns[layout.CAMERA_POSE]), clip.pinhole
+    cameras = from_xyz_wxyz(columns[layout.CAMERA_POSE])
     derived = {
         # The next pose as this row's camera sees it, so that action minus state holds no head motion.
         layout.ACTION: moved_arms((invert(cameras) @ cameras[following])[:, None], columns[layout.STATE][following]),
         layout.VALID_ACTION: valid & valid[following] & linked[:, None],
-        layout.INTRINSICS: np.tile([lens.fx, lens.fy, lens.cx, lens.cy], (count, 1)),
     }
-    origin = {**episode.origin, "letterbox": clip.letterbox, "undistorted": clip.undistorts}
-    yield replace(episode, columns={**columns, **derived}, origin=origin)
+    yield from state_lens(replace(episode, columns={**columns, **derived}))
+
+
+def state_lens(episode: Episode) -> Iterator[Episode]:
+    """That of the stored picture."""
+    clip = episode.clips[HEAD]
+    lens, origin = clip.pinhole, {**episode.origin, "letterbox": clip.letterbox, "undistorted": clip.undistorts}
+    intrinsics = np.tile([lens.fx, lens.fy, lens.cx, lens.cy], (len(episode), 1))
+    yield replace(episode, columns={**episode.columns, layout.INTRINSICS: intrinsics}, origin=origin)
 
 
 def split_at_losses(episode: Episode) -> Iterator[Episode | Rejection]:

@@ -16,9 +16,9 @@ from handloom.motion.hawor import check_hawor, refit_with_hawor
 from handloom.motion.result import Motion
 from handloom.motion.settings import Tracking
 from handloom.pipeline.executor import Workers, in_order, local_workers
-from handloom.pipeline.progress import Meter
 from handloom.pipeline.settings import Settings
 from handloom.pipeline.workspace import Workspace
+from handloom.progress import Meter
 from handloom.sources.videos import Source, find_videos
 from handloom.video.probe import Video
 

@@ -17,7 +17,7 @@ from handloom.lerobot.paths import INFO, files_in, hub_id, leads_outside, locate
 from handloom.lerobot.places import top_folder
 from handloom.lerobot.read import Reader
 from handloom.pipeline.check import Place, Report, check
-from handloom.pipeline.progress import Progress, silent
+from handloom.progress import Progress, silent
 
 CARD = "README.md"
 SHOWN_TASKS = 20

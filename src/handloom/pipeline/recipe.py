@@ -12,6 +12,7 @@ from handloom.episode import HEAD, Episode, Rejection, Span, Stage
 from handloom.errors import BadInput
 from handloom.files import digest
 from handloom.language.captioner import Judges
+from handloom.lerobot.layout import INTRINSICS
 from handloom.motion.given import from_poses
 from handloom.motion.result import Motion
 from handloom.motion.track import VERSION as TRACKER_VERSION
@@ -171,6 +172,7 @@ class Recipes:
         if is_umi:
             stages += [umi.JudgeAgainstPictures(self.scores, limits), umi.JudgeReach(laid.models, limits, self.workers)]
         stages += [*self._review(loaded), Fit(self.plan), review.CutOut(limits) if is_umi else review.KeepWhole(limits)]
+        stages += [hands.state_lens] * (INTRINSICS in loaded.features)
         return loaded.episode, [*stages, arms.Complete(laid.commanded), hands.limit_length, self.store]
 
 

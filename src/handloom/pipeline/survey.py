@@ -13,9 +13,9 @@ from handloom.lerobot.hand_layout import HAND_FEATURES
 from handloom.lerobot.layout import Features, short_name
 from handloom.motion.result import Motion
 from handloom.pipeline.inputs import Measurer, refusal
-from handloom.pipeline.progress import Meter, silent
 from handloom.pipeline.settings import InputSettings, Settings
 from handloom.pipeline.workspace import Workspace
+from handloom.progress import Meter, silent
 from handloom.quality.limits import Limits
 from handloom.sources.arms import Laid, NeedsMapping, lay_out
 from handloom.sources.find import OF_ARMS, Exclusions
@@ -63,6 +63,8 @@ def load(source: Source, content_id: str, settings: Settings) -> Loaded:
     if settings.recipe in OF_ARMS:
         laid = lay_out(log, own.arms, own.model, Limits.given(settings.limits).sentinel)
         columns, features = laid.columns, dict(laid.features)
+        if log.is_calibrated and not own.arms.cameras:
+            features[layout.INTRINSICS] = HAND_FEATURES[layout.INTRINSICS]
     elif not log.clips or (settings.recipe == "hands" and not (columns or log.hands)):
         raise BadInput(
             "no_hands" if log.clips else "no_video", f"has no {'poses of hands' if log.clips else 'camera'}."

@@ -11,8 +11,8 @@ from handloom.errors import HandloomError
 from handloom.motion.actions import find_actions
 from handloom.motion.observe import MAX_RATE_HZ
 from handloom.pipeline.inputs import Inputs, Measurer, find_sources, paths_of, start_workers
-from handloom.pipeline.progress import Meter, Progress, silent
 from handloom.pipeline.settings import Settings
+from handloom.progress import Meter, Progress, silent
 from handloom.sources.videos import Source
 from handloom.video.probe import probe
 

@@ -12,8 +12,9 @@ from handloom.geometry.poses import from_xyz_wxyz, to_xyz_wxyz
 from handloom.geometry.rotations import to_rotation, width_of
 from handloom.lerobot.channels import Channel, find_channels, side_of
 from handloom.lerobot.layout import ACTION, ARM_FEATURES, ARM_SIZE, STATE, VALID_ACTION, VALID_STATE, Features, vector
+from handloom.lerobot.selection import select
 from handloom.sources.logs import Log
-from handloom.sources.mapping import METRES, RADIANS, ROLES, ArmMapping, Model, Values, select
+from handloom.sources.mapping import METRES, RADIANS, ROLES, ArmMapping, Model, Values
 
 ABSENT_ARM = np.array([0, 0, 0, 1, 0, 0, 0, 1.0])  # an arm without a gripper counts as open too
 SENTINEL = 1e9

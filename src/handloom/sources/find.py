@@ -13,7 +13,7 @@ from handloom.errors import HandloomError
 from handloom.sources.corpora import ego4d, posed, tables
 from handloom.sources.corpora.rows import lines
 from handloom.sources.corpora.samples import Sample
-from handloom.sources.importers import agibot, bags, datasets, hdf5, umi, vitra
+from handloom.sources.importers import agibot, bags, datasets, hdf5, teledata, umi, vitra
 from handloom.sources.logs import Take, refused
 from handloom.sources.mapping import ArmMapping
 from handloom.sources.videos import Source, absolute, common_folder, find_videos, is_video, relative_name, walk
@@ -45,7 +45,7 @@ class Finder:
             Importer(vitra.claims, partial(vitra.find, videos=self.videos), "vitra", owns_folder=True),
             *[Importer(tables.is_manifest, partial(tables.find, root=self.videos))] * (root is None),
         ]
-        logs = {"lerobot": datasets, "agibot": agibot, "umi": umi, "hdf5": hdf5}
+        logs = {"lerobot": datasets, "agibot": agibot, "umi": umi, "teledata": teledata, "hdf5": hdf5}
         of_robots = [Importer(each.claims, each.find, name) for name, each in logs.items()]
         of_robots.append(Importer(bags.claims, lambda path: bags.find(path, self.mapping(path)), "bags"))
         either = [Importer(posed.is_egoverse, posed.find_egoverse)]

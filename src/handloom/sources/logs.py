@@ -40,6 +40,7 @@ class Log:
     modality: Mapping[str, Any] | None = None  # given where its state and action are joints that can stay as they are
     sample: Mapping[str, np.ndarray] = field(default_factory=dict)  # from the whole source, to tell units by
     valid: Mapping[str, np.ndarray] = field(default_factory=dict)  # the source's flags by role: one for each arm
+    is_calibrated: bool = False  # the head camera's clip has its true lens
     hands: Hands | None = None  # as the head camera saw them
     task: str | None = None
     spans: tuple[Span, ...] = ()  # their ids are given later

@@ -7,10 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from handloom.errors import BadInput
 from handloom.geometry.arms import SIDES
 from handloom.geometry.rotations import FORMATS, width_of
 
@@ -143,30 +141,3 @@ class ArmMapping(Table):
             for name, table in (tables | {"cameras": self.cameras}).items()
             if table
         )
-
-
-def column_of(selector: str) -> str:
-    return selector.partition("[")[0].strip()
-
-
-def select(
-    selector: str, columns: Mapping[str, np.ndarray], names: Mapping[str, list[str]]
-) -> tuple[np.ndarray, list[str]]:
-    """`COLUMN`, or `COLUMN[...]` with numbers, half-open ranges and names. Gives the values and their names."""
-    column, inside = column_of(selector), selector.partition("[")[2].strip().removesuffix("]")
-    if column not in columns:
-        raise BadInput("mapping", f"has no {column}, which the mapping names. It has: {', '.join(columns)}.")
-    width, own = columns[column].shape[1], names.get(column, [])
-    places: list[int] = [] if inside.strip() else list(range(width))
-    for word in filter(None, (word.strip().strip("'\"") for word in inside.split(","))):
-        if found := re.fullmatch(r"(\d*)\s*(:?)\s*(\d*)", word):
-            start = int(found[1] or 0)
-            stop = int(found[3] or width) if found[2] else start + 1
-            if not start < stop <= width:
-                raise BadInput("wrong_dimension", f"has {width} values in {column}, but {selector} is asked for.")
-            places += range(start, stop)
-        elif named := [place for place, name in enumerate(own) if name == word or name.startswith(f"{word}.")]:
-            places += named
-        else:
-            raise BadInput("mapping", f"has no value {word} in {column}. It has: {', '.join(own) or 'no names'}.")
-    return columns[column][:, places].astype(float), [own[place] for place in places] if own else []

@@ -17,7 +17,7 @@ from handloom.pipeline.conversion.mixtures import Share
 from handloom.pipeline.conversion.request import Request, camera_renames, listed, task_renames
 from handloom.pipeline.inspection.merging import SOURCE_TIME, Signature, obstacles
 from handloom.pipeline.inspection.scan import Scan, scan
-from handloom.pipeline.progress import Progress
+from handloom.progress import Progress
 from handloom.quality.limits import Limits
 
 

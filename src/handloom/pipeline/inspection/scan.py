@@ -20,7 +20,7 @@ from handloom.lerobot.stats import MOMENTS, ImageStats, Stats, as_stats, pooled
 from handloom.pipeline.inspection import structure
 from handloom.pipeline.inspection.statistics import Statistics
 from handloom.pipeline.inspection.trajectories import Trajectories
-from handloom.pipeline.progress import Progress, silent
+from handloom.progress import Progress, silent
 from handloom.quality.limits import Limits
 
 if TYPE_CHECKING:

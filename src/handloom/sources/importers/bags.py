@@ -13,10 +13,11 @@ from handloom.episode import Clip
 from handloom.errors import BadInput
 from handloom.geometry.arms import continuous
 from handloom.lerobot.channels import side_of, words
+from handloom.lerobot.selection import column_of
 from handloom.sources.arms import NeedsMapping
 from handloom.sources.importers.messages import Fields, is_picture, messages, numbers, pictures, stamp_ns
 from handloom.sources.logs import Log, Take, reading, words_of
-from handloom.sources.mapping import ArmMapping, column_of
+from handloom.sources.mapping import ArmMapping
 from handloom.video.images import Rgb
 from handloom.video.stills import Stills
 

@@ -1,0 +1,1 @@
+"""Predictions to look at, and measurements of a run."""

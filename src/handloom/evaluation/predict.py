@@ -1,0 +1,180 @@
+"""`predict`: a picture and what the hands are to do in, their motion out, as numbers and as a video."""
+
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+from pydantic import BaseModel, ValidationError
+
+from handloom.config import explained
+from handloom.errors import HandloomError
+from handloom.evaluation.videos import write_prediction
+from handloom.files import atomic
+from handloom.geometry.arms import SIDES
+from handloom.geometry.hand import AVERAGE, Skeleton
+from handloom.geometry.lens import Lens
+from handloom.geometry.poses import from_xyz_wxyz, identity, invert, to_xyz_wxyz
+from handloom.loading.handmap import NO_OFFSET, HandMap, Pose
+from handloom.loading.moment import Moment
+from handloom.motion.calibration import FULL_FRAME_WIDTH_MM
+from handloom.motion.track import track
+from handloom.pipeline.settings import Settings
+from handloom.serving.vla import HandPolicy, Prediction
+from handloom.video.images import Rgb
+from handloom.video.probe import probe
+from handloom.video.read import scaled
+from handloom.video.write import FromRgb, write
+
+FORMAT_VERSION = 1
+MAX_SIDE_PX, STILL_FRAMES = 1280, 30
+Place = str | os.PathLike[str]
+
+
+class _HandState(BaseModel, extra="forbid", allow_inf_nan=False):
+    pose: Pose  # of the tool
+    joints: list[float]
+
+
+class _State(BaseModel, extra="forbid", allow_inf_nan=False):
+    left: _HandState | None = None
+    right: _HandState | None = None
+    camera_pose: Pose | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predicted:
+    actions: Path
+    video: Path
+    prediction: Prediction
+    fov_deg: float
+    focal_source: str
+
+
+def _read_picture(path: Path) -> tuple[Rgb, float | None]:
+    """Upright, with the field of view that its tags state."""
+    try:
+        with Image.open(path) as image:
+            focal_mm = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
+            rgb = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise HandloomError(f"{path}: is missing, damaged or no picture. Give a JPEG or PNG.") from error
+    size = scaled(rgb.shape[1::-1], min(1, MAX_SIDE_PX / max(rgb.shape)))
+    fov_deg = Lens.centred(*size, max(size) * focal_mm / FULL_FRAME_WIDTH_MM).fov_deg if focal_mm else None
+    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), fov_deg
+
+
+def _tracked(rgb: Rgb, fov_deg: float | None, captions: tuple[str | None, ...]) -> tuple[Moment, Skeleton, str]:
+    """The tracker follows videos, so it is given one that stands still."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write(video := Path(scratch) / "still.mp4", [FromRgb()(rgb)] * STILL_FRAMES, 30, crf=12)
+        motion = track(probe(video), Settings.gather(None, {"fov": fov_deg}), Path(scratch))[STILL_FRAMES // 2 :][:1]
+    now = Moment(
+        lens=motion.lens,
+        camera_from_wrist=motion.camera_from_wrist,
+        fingers_rad=motion.finger_angles.reshape(1, 2, -1),
+        valid=motion.valid,
+        captions=captions,
+    )
+    return now, motion.skeleton, motion.focal_source
+
+
+@dataclass(frozen=True)
+class _Robot:
+    hand: HandMap
+    state: _State
+
+    @classmethod
+    def read(cls, hand: HandMap, path: Path) -> "_Robot":
+        try:
+            state = _State.model_validate_json(path.read_text("utf-8-sig"))
+        except ValidationError as error:
+            raise explained(error, path, _HandState if len(error.errors()[0]["loc"]) > 1 else _State) from None
+        for side in SIDES:
+            if (own := getattr(state, side)) and (len(own.joints) != len(hand.joints) or not any(own.pose[3:])):
+                raise HandloomError(f"{path}: {side} needs {len(hand.joints)} joints, and a pose of xyz and wxyz.")
+        if isinstance(hand.camera_pose, str) and not state.camera_pose:
+            raise HandloomError(f"{path}: has no camera_pose, and this robot's camera moves. Add it.")
+        return cls(hand, state)
+
+    @property
+    def base_from_camera(self) -> np.ndarray:
+        return from_xyz_wxyz(np.array([self.state.camera_pose or self.hand.camera_pose], float))[0]
+
+    def moment(self, lens: Lens, captions: tuple[str | None, ...]) -> Moment:
+        sides = [getattr(self.state, side) for side in SIDES]
+        tools = from_xyz_wxyz(np.array([own.pose if own else NO_OFFSET for own in sides], float))
+        joints = np.array([own.joints if own else [0] * len(self.hand.joints) for own in sides], float)
+        return Moment(
+            lens=lens,
+            camera_from_wrist=(invert(self.base_from_camera) @ tools @ self.hand.tool_from_wrist)[None],
+            fingers_rad=self.hand.to_human(joints)[None],
+            valid=np.array([[bool(own) for own in sides]]),
+            captions=captions,
+        )
+
+    def commands(self, prediction: Prediction) -> dict[str, np.ndarray]:
+        tools = self.base_from_camera @ prediction.camera_from_wrist[:, 1:] @ invert(self.hand.tool_from_wrist)
+        arrays = {}
+        for number in np.flatnonzero(prediction.acting).tolist():
+            side, fingers = SIDES[number], prediction.fingers_rad[:, 1:, number]
+            arrays[f"{side}_pose"] = np.array([to_xyz_wxyz(each) for each in tools[:, :, number]])
+            arrays[f"{side}_joints"] = self.hand.to_robot(fingers, np.array(getattr(self.state, side).joints))
+        return arrays
+
+
+def predict(
+    run: Place,
+    image: Place,
+    out: Place = "prediction",
+    *,
+    left: str | None = None,
+    right: str | None = None,
+    task: str | None = None,
+    fov: float | None = None,
+    state: Place | None = None,
+    source: str | None = None,
+    **sampling: Any,
+) -> Predicted:
+    """`task` goes to the right hand, or the left if only that is seen. `sampling` is that of `HandPolicy.predict`."""
+    captions = tuple((text or "").strip() or None for text in (left, right))
+    if any(captions) == bool(task and task.strip()):
+        raise HandloomError("Say what to do with --left, --right or both, or else with --task.")
+    (rgb, tagged_deg), policy = _read_picture(path := Path(image).expanduser()), HandPolicy(run, source=source)
+    if bool(policy.hand) != bool(state):
+        raise HandloomError(
+            f"{run}: is {'a' if policy.hand else 'no'} robot's. Give --state for a robot, and only then."
+        )
+    robot = _Robot.read(policy.hand, Path(state).expanduser()) if policy.hand and state else None
+    fov_deg, focal_source = Settings.gather(None, {"fov": fov}).fov or (robot and robot.hand.fov) or tagged_deg, "given"
+    if not robot:
+        now, skeleton, focal_source = _tracked(rgb, fov_deg, captions)
+    elif fov_deg:
+        now, skeleton = robot.moment(Lens.from_fov(rgb.shape[1], rgb.shape[0], fov_deg), captions), AVERAGE
+    else:
+        raise HandloomError(f"{image}: does not state its lens. Give --fov.")
+    if task:
+        now = replace(now, captions=(task, None) if now.valid[0].tolist() == [True, False] else (None, task))
+    for side, text, seen in zip(SIDES, now.captions, now.valid[0], strict=True):
+        if text and not seen:
+            found = f"only a {SIDES[int(now.valid[0].argmax())]} one" if now.valid.any() else "nor any other"
+            raise HandloomError(f"{state or image}: shows no {side} hand, {found}. It must be whole, bare and in view.")
+    now = replace(now, camera_from_wrist=np.where(now.valid[..., None, None], now.camera_from_wrist, identity(1)))
+    prediction = policy.predict(rgb, now, **{name: each for name, each in sampling.items() if each is not None})
+    arrays: dict[str, Any] = vars(prediction) | {
+        "joints_camera": prediction.joints_m(skeleton),
+        "intrinsics": now.lens.matrix,
+    }
+    arrays |= {"fps": policy.fps, "format_version": FORMAT_VERSION} | (robot.commands(prediction) if robot else {})
+    actions, video = (Path(out).expanduser() / f"{path.stem}-prediction{suffix}" for suffix in (".npz", ".mp4"))
+    with atomic(actions) as scratch:
+        np.savez(scratch, **arrays)
+    write_prediction(video, rgb, now, prediction, skeleton)
+    focal_source = "the picture's tags" if fov_deg is tagged_deg and tagged_deg else focal_source
+    return Predicted(
+        actions=actions, video=video, prediction=prediction, fov_deg=now.lens.fov_deg, focal_source=focal_source
+    )

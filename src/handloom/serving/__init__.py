@@ -1,0 +1,1 @@
+"""Trained runs as policies, in the units of the hand or robot."""

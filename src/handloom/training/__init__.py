@@ -1,0 +1,1 @@
+"""The one trainer, and what each model gives it."""

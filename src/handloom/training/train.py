@@ -1,0 +1,45 @@
+"""`train`: a dataset or mixture in, a run out."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from handloom.config import read_toml
+from handloom.errors import HandloomError
+from handloom.progress import Progress, silent
+from handloom.training import vla
+from handloom.training.ranks import join_ranks
+from handloom.training.run import open_run
+from handloom.training.trainer import Trained, Trainer
+
+Place = str | os.PathLike[str]
+JOBS = {vla.KIND: vla.make_job}
+
+
+def train(
+    kind: str,
+    data: Place,
+    out: Place,
+    *,
+    init: Place | None = None,
+    config: Place | None = None,
+    progress: Progress = silent,
+    say: Callable[[str], None] = lambda line: None,
+    **flags: Any,
+) -> Trained:
+    """Writes or resumes the run `out`. `flags` are settings, as in a config file."""
+    if kind not in JOBS:
+        raise HandloomError(f"There is no model {kind!r}. Choose {' or '.join(JOBS)}.")
+    flags = {name: value for name, value in flags.items() if value is not None}
+    file = Path(config).expanduser() if config else None
+    device = flags.get("device") or (read_toml(file).get("device") if file else None)
+    with join_ranks(device) as ranks, open_run(Path(out), ranks) as run:
+        job = JOBS[kind](os.fspath(data), run, os.fspath(init) if init else None, file, flags)
+        trainer = Trainer(job, run)
+        if ranks.rank:
+            return trainer.train(silent, lambda line: None)
+        learning = sum(each.numel() for each in job.model.parameters() if each.requires_grad)
+        place = ranks.device.type + f" x {ranks.count}" * (ranks.count > 1)
+        say(f"{job.facts['preset']}: {learning / 1e6:,.1f}M weights, {len(job.samples.mixture):,} windows, on {place}")
+        return trainer.train(progress, say)
