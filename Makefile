@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export UV_COMPILE_BYTECODE = 1
 
-.PHONY: install demo test test-peers lint bench
+.PHONY: install demo test test-peers lint bench learn
 
 install: .venv/installed
 
@@ -42,3 +42,6 @@ lint: install
 
 bench: install .peers/mediapipe .peers/lerobot-0.6.1 .peers/lerobot-doctor .peers/data-juicer
 	$(BIN)/python -m bench $(ONLY)
+
+learn: install
+	$(BIN)/python -m bench.learn

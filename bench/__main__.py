@@ -21,6 +21,7 @@ PARTS = (
     "cluster",
     "kills",
     "clips",
+    "vla",
 )
 
 if not os.environ.get("HANDLOOM_TEST_DATA"):

@@ -63,3 +63,27 @@ def scene_dataset(once, scene_video):
 def vlm():
     with MockVlm() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def reaches(once):
+    from handloom.evaluation.scenes import render_scenes
+
+    return once("reaches", lambda out: render_scenes(out, count=6, reaches=True))
+
+
+@pytest.fixture(scope="session")
+def hand_run(once, reaches):
+    return once("hand-run", lambda out: handloom.train("vla", reaches, out, preset="tiny", steps=60, batch_size=16))
+
+
+@pytest.fixture(scope="session")
+def robot_data(once):
+    from tests.teledata import record
+
+    def build(out):
+        for number in range(3):
+            record(out.with_name("teledata"), number)
+        handloom.curate(out.with_name("teledata"), out, size=96, review="none", workers=0)
+
+    return once("xhand", build)

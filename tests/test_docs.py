@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 
 from handloom.lerobot.findings import RULES
+from handloom.loading.handmap import HandMap
+from handloom.loading.mixfile import MixFile
 from handloom.pipeline.settings import Settings
 from handloom.quality.limits import Limits
 from handloom.sources.mapping import ArmMapping
+from handloom.training import vla
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,6 +29,13 @@ def test_every_rule_and_limit_is_listed_and_the_example_mapping_is_valid():
     listed = {n.strip(" `"): float(d) for row in rows for n, d in zip(*(cell.split(",") for cell in row), strict=True)}
     assert listed == pytest.approx(vars(Limits()), rel=1e-3)
     assert ArmMapping(**tomllib.loads(re.search(r"```toml(.*?)```", pages["robots"], re.DOTALL)[1])).selects
+
+
+def test_the_training_pages_list_every_setting_and_their_examples_are_valid():
+    loading, training = ((ROOT / f"docs/{name}.md").read_text() for name in ("loading", "training"))
+    assert not vla.Settings.model_fields.keys() - set(re.findall(r"`(\w+)`", training))
+    for page, table in ((loading, MixFile), (training, HandMap)):
+        assert table(**tomllib.loads(re.search(r"```toml(.*?)```", page, re.DOTALL)[1]))
 
 
 def test_links_lead_somewhere():

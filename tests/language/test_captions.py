@@ -95,6 +95,15 @@ def test_the_model_sees_eight_frames_with_the_future_path(caption, vlm):
     assert coloured[-1, 0] > 0 == coloured[-1, 2]  # only the dot is left
 
 
+def test_without_the_overlay_it_sees_bare_frames_and_is_asked_anew(caption, vlm, tmp_path):
+    caption()
+    vlm.requests.clear()
+    caption(vlm_overlay=False)
+    request = next(request for request in vlm.requests if images_in(request))
+    bgr = cv2.imdecode(np.frombuffer(base64.b64decode(images_in(request)[0].split(",")[1]), np.uint8), 1)
+    assert (np.ptp(bgr, axis=2).max() < 20, "dot" in prompt_of(request)) == (True, False)
+
+
 def test_neighbours_that_say_the_same_merge_and_nothing_is_paid_for_twice(caption, vlm, monkeypatch):
     monkeypatch.setenv("HANDLOOM_VLM_KEY", "sk-secret")
     root = caption()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from scipy.spatial.transform import Rotation
 
 from handloom.geometry.hand import MIRROR
@@ -77,7 +77,7 @@ class Change:
             captions=tuple(text and mirrored_text(text) for text in old.captions[::-1]),
         )
 
-    def picture(self, rgb: Rgb, lens: Lens) -> Rgb:
+    def picture(self, rgb: Rgb, lens: Lens) -> UInt8[np.ndarray, "y x 3"]:
         seen = warp(rgb, lens, self.lens, self.new_from_old)
         return seen if self.colours is None else cv2.transform(seen, self.colours)
 

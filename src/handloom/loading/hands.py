@@ -6,7 +6,7 @@ import numpy as np
 
 from handloom.errors import HandloomError
 from handloom.geometry.arms import LEFT, RIGHT
-from handloom.geometry.hand import AVERAGE, MIRROR
+from handloom.geometry.hand import MIRROR
 from handloom.geometry.poses import blend, transform
 from handloom.geometry.rates import throughout
 from handloom.lerobot import layout
@@ -26,7 +26,7 @@ from handloom.video.images import Rgb
 
 READ_SHORT_SIDE_PX = 360  # more than the model sees, so that a crop of it is still sharp
 PATH_S = 10  # of a robot's episode; a person's action is no longer
-_PALM_M = (AVERAGE.bases_m.sum(0) / 6 * MIRROR)[:, None]  # in each wrist's frame
+_KEPT_IN_VIEW_M = np.array([[-0.06, 0, 0], [-0.14, -0.04, 0.02]]) * MIRROR[:, None]  # the palm, and what it grasps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class HandWindow:
         return sample
 
     def moment(self, source: Source, row: int, rng: np.random.Generator) -> tuple[Moment, np.ndarray]:
-        """With the acting palms' path until their captions end."""
+        """With the acting hands' path until their captions end."""
         rig, (_, first, length) = self.rig(source.listing), source.index.episode_at(row)
         times = (np.arange(self.steps + 1) * source.step).round(6)  # in rows; a slower source's lie between two
         captions = rig.captions(source, row)
@@ -84,7 +84,7 @@ class HandWindow:
         before, after = (side(times).astype(int).clip(max=last) for side in (np.floor, np.ceil))
         wrists, fingers, share = stretch.camera_from_wrist, stretch.targets_rad, times % 1
         on_path = stretch.valid_state & (np.arange(last + 1)[:, None] <= stops) & (stops > 0)
-        path_m = transform(wrists, _PALM_M[None])[on_path][:, 0]
+        path_m = transform(wrists, _KEPT_IN_VIEW_M[None])[on_path].reshape(-1, 3)
         if share.any():
             wrists = np.stack([blend(wrists[before, side], wrists[after, side], share) for side in (LEFT, RIGHT)], 1)
         fingers = fingers[before] + share[:, None, None] * (fingers[after] - fingers[before])

@@ -5,7 +5,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, UInt8
 
 from handloom.geometry.hand_actions import FINGER_VALUES, WRIST_VALUES, hand_state, hand_step
 from handloom.geometry.lens import Lens
@@ -49,7 +49,7 @@ def whole_view(lens: Lens, side_px: int) -> Lens:
     return squashed(lens.width / lens.fx / 2, lens.height / lens.fy / 2, side_px)
 
 
-def warp(rgb: Rgb, lens: Lens, new_lens: Lens, new_from_old: Float[np.ndarray, "3 3"]) -> Rgb:
+def warp(rgb: Rgb, lens: Lens, new_lens: Lens, new_from_old: Float[np.ndarray, "3 3"]) -> UInt8[np.ndarray, "y x 3"]:
     """`rgb` may be `lens`'s picture at another size."""
     lens = lens.resized(*rgb.shape[1::-1])
     shrinks = int(np.clip(np.ceil(max(lens.fx / new_lens.fx, lens.fy / new_lens.fy) / 1.5), 1, 3))  # or it would alias

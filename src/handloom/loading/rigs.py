@@ -95,7 +95,9 @@ class RobotRig:
     def stretch(self, source: Source, rows: slice) -> Stretch:
         hand, count = self.hand, rows.stop - rows.start
         stated = hand.camera_pose
-        cameras = from_xyz_wxyz(self._read(source, rows, stated, 7) if isinstance(stated, str) else np.array([stated]))
+        cameras = from_xyz_wxyz(
+            self._read(source, rows, stated, 7) if isinstance(stated, str) else np.array([stated], float)
+        )
         tools, joints = identity(2 * count).reshape(count, 2, 4, 4), np.zeros((2, count, 2, len(hand.joints)))
         valid = source.valid("state", rows) & [bool(side) for side in hand.sides]
         for number, side in enumerate(hand.sides):

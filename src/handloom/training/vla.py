@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
+from pydantic import BeforeValidator, ValidationError
 
 from handloom.config import explained, read_toml
 from handloom.errors import HandloomError
@@ -26,12 +26,21 @@ from handloom.training.settings import Training
 from handloom.training.trainer import Item, Job, Samples
 
 KIND = "vla"
-SHAPE = ("backbone", "depth", "width", "heads", "chunk", "predicts")  # what weights are tied to
+SHAPE = ("backbone", "depth", "width", "heads", "chunk", "predicts", "noise_shift")  # what weights are tied to
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {"backbone": "HuggingFaceTB/SmolVLM-256M-Instruct", "depth": 6, "width": 384, "heads": 4}
     | {"steps": 20_000, "batch_size": 64, "micro_batch": 8, "frozen_steps": 1000, "backbone_rate": 3e-5},
-    "tiny": {"backbone": TINY, "depth": 2, "width": 64, "heads": 4, "predicts": "actions", "draws": 1, "guidance": 1}
+    "tiny": {
+        "backbone": TINY,
+        "depth": 2,
+        "width": 64,
+        "heads": 4,
+        "predicts": "actions",
+        "draws": 1,
+        "guidance": 1,
+        "noise_shift": 8,
+    }
     | {"steps": 3000, "batch_size": 32, "micro_batch": 32, "frozen_steps": 0, "rate": 2e-3, "backbone_rate": 2e-3}
     | {"warmup_steps": 50, "schedule": "cosine", "weight_decay": 0.01, "validate_every": 500, "save_every": 500},
 }
@@ -48,7 +57,7 @@ FINE_TUNING_BY_PRESET: dict[str, dict[str, Any]] = {
 class Settings(VlaSettings, Training):
     preset: str
     augment: bool = True
-    hand: str | None = None
+    hand: Annotated[str, BeforeValidator(str)] | None = None  # a name or a path
 
 
 def default_preset(device: torch.device) -> str:

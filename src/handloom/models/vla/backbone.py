@@ -5,10 +5,9 @@ from typing import Any
 import torch
 import transformers
 from torch import nn
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from handloom.errors import HandloomError
-from handloom.models.vla import tiny
+from handloom.models.vla import attention, tiny
 from handloom.models.vla.settings import TINY
 from handloom.models.vla.text import Text
 
@@ -18,46 +17,19 @@ PARTS |= dict.fromkeys(("idefics3", "smolvlm"), ("vision_model", "connector", "t
 COGNITION_STARTS_AS = 10  # a token's number
 
 
-def _attend(
-    module: nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    mask: torch.Tensor,
-    packed: torch.Tensor | None = None,
-    **options: Any,
-) -> tuple[torch.Tensor, None]:
-    """`packed` places each token of one long row in the padded batch. Only attention pays for the padding then."""
-    if packed is None:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
-    batch, _, length, _ = mask.shape
-
-    def padded(heads: torch.Tensor) -> torch.Tensor:
-        rows = heads[0].transpose(0, 1)
-        spread = rows.new_zeros(batch * length, *rows.shape[1:]).index_copy(0, packed, rows)
-        return spread.unflatten(0, (batch, length)).transpose(1, 2)
-
-    attended = sdpa_attention_forward(module, padded(query), padded(key), padded(value), mask, **options)[0]
-    return attended.flatten(0, 1)[packed][None], None
-
-
-transformers.AttentionInterface.register("handloom", _attend)
-
-
 class Backbone(nn.Module):
     def __init__(self, config: dict[str, Any], vlm: Any = None) -> None:
         """Without `vlm`, the weights are random. There is no head over the vocabulary."""
         super().__init__()
         self.config, self.kind, self.packs = config, config["model_type"], False
         if self.kind == TINY:
-            self.vision, self.connector = tiny.TinyVision(**config["vision_config"]), nn.Identity()
-            self.language = transformers.LlamaModel(transformers.LlamaConfig(**config["text_config"]))
+            self.vision, self.connector, self.language = tiny.parts(config)
         else:
             described = transformers.CONFIG_MAPPING[self.kind].from_dict(config)
             vlm = vlm or transformers.AutoModel.from_config(described, dtype=torch.float32)
             self.vision, self.connector, self.language = (getattr(vlm, name) for name in PARTS[self.kind])
             self.vision.requires_grad_(False)
-        self.language.config._attn_implementation = "handloom"
+        self.language.config._attn_implementation = attention.NAME
         self.side_px, self.width = config["vision_config"]["image_size"], self.language.config.hidden_size
         self.fov = nn.Sequential(nn.Linear(2, self.width), nn.GELU(), nn.Linear(self.width, self.width))
         self.cognition = nn.Parameter(self.language.embed_tokens(torch.tensor(COGNITION_STARTS_AS)).detach().clone())
@@ -97,10 +69,11 @@ class Backbone(nn.Module):
     ) -> torch.Tensor:
         """`image` is uint8, `tokens` are padded past their `lengths`, and `fov` is two angles in radians."""
         dtype, device = self.cognition.dtype, image.device
-        seen = self.vision((image / 127.5 - 1).to(dtype))
-        seen = self.connector(getattr(seen, "last_hidden_state", seen))
+        pixels = (image / 127.5 - 1).to(dtype).contiguous(memory_format=torch.channels_last)
+        seen, words = self.vision(pixels), self.language.embed_tokens(tokens)
+        seen = self.connector(seen, tokens, lengths) if self.kind == TINY else self.connector(seen.last_hidden_state)
         ending = torch.stack([self.fov(fov.to(dtype)).to(dtype), self.cognition.expand(len(image), -1)], 1)
-        hidden = torch.cat([seen.to(dtype), self.language.embed_tokens(tokens), ending], 1)
+        hidden = torch.cat([seen.to(dtype), words, ending], 1)
         place, prefix = torch.arange(hidden.shape[1], device=device), hidden.shape[1] - ending.shape[1]
         real = (place < seen.shape[1] + lengths[:, None]) | (place >= prefix)
         visible = place[:, None] >= place

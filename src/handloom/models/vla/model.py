@@ -21,13 +21,11 @@ TOKENIZER = "tokenizer"
 Batch = Mapping[str, torch.Tensor]
 
 
-def _signal_shares() -> np.ndarray:
+def signal_shares(shift: float) -> np.ndarray:
     """The cosine schedule: how much of the variance is still the action's, at each level."""
     curve = np.cos((np.arange(LEVELS + 1) / LEVELS + 0.008) / 1.008 * np.pi / 2) ** 2
-    return np.cumprod(np.maximum(curve[1:] / curve[:-1], 0.001))
-
-
-SIGNAL = _signal_shares()
+    shares = np.cumprod(np.maximum(curve[1:] / curve[:-1], 0.001))
+    return shares / (shares + shift**2 * (1 - shares))
 
 
 def chance(settings: VlaSettings, rng: np.random.Generator) -> dict[str, torch.Tensor]:
@@ -47,6 +45,7 @@ class Vla(nn.Module):
         super().__init__()
         self.settings, self.backbone, self.text = settings, backbone, text
         self.expert = Expert(settings, backbone.width)
+        self.signal = signal_shares(settings.noise_shift)
 
     @classmethod
     def restore(cls, checkpoint: Checkpoint, settings: VlaSettings | None = None) -> "Vla":
@@ -82,7 +81,7 @@ class Vla(nn.Module):
         )
         cognition = torch.where(batch["drops_cognition"].reshape(-1, 1), self.expert.no_cognition, cognition)
         noise, level, action = batch["noise"].flatten(0, 1), batch["level"].flatten(), torch.where(mask, action, 0)
-        signal = noise.new_tensor(SIGNAL)[level, None, None]
+        signal = noise.new_tensor(self.signal)[level, None, None]
         noisy = signal.sqrt() * action + (1 - signal).sqrt() * noise
         guess = self.expert(noisy, mask, level, cognition, state, state_mask)
         errors = torch.where(mask, guess - (noise if settings.predicts == "noise" else action), 0).square()
@@ -109,7 +108,7 @@ class Vla(nn.Module):
         levels = [*(LEVELS * np.arange(steps := self.settings.sampling_steps) // steps).tolist()[::-1], None]
         noisy = noise
         for level, following in pairwise(levels):
-            signal, later = float(SIGNAL[level]), 1.0 if following is None else float(SIGNAL[following])
+            signal, later = float(self.signal[level]), 1.0 if following is None else float(self.signal[following])
             both, at = noisy.repeat(len(cognition) // len(noise), 1, 1), noise.new_full((len(cognition),), level)
             guess = self.expert(both, mask, at, cognition, state, state_mask)
             guess = guess if guidance == 1 else torch.lerp(*guess.chunk(2)[::-1], guidance)

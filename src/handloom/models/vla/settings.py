@@ -17,6 +17,7 @@ class VlaSettings(BaseModel):
     chunk: int = Field(default=16, ge=1, le=256)
     causal: bool = True
     predicts: Literal["noise", "actions"] = "noise"
+    noise_shift: float = Field(default=1, gt=0)  # times as much noise at every level
     draws: int = Field(default=8, ge=1)  # of noise, for each pass of the backbone
     state_dropout: float = Field(default=0.1, ge=0, le=1)
     cognition_dropout: float = Field(default=0.1, ge=0, le=1)
