@@ -40,6 +40,7 @@ def test_the_loss_falls_and_is_logged(hand_run):
     losses = list(logged(hand_run).values())
     assert np.mean(losses[-10:]) < 0.75 * np.mean(losses[:10])
     assert list(logged(hand_run, "loss/validation")) == [60]
+    assert checkpoints_in(hand_run)[0].stat().st_mode == (hand_run / runs.MARK).stat().st_mode
 
 
 def test_a_run_that_is_stopped_even_while_saving_resumes_to_the_same_weights(train, unbroken, tmp_path, monkeypatch):

@@ -26,12 +26,15 @@ def checkpoints_in(run: Path) -> list[Path]:
 def save(path: Path, tensors: Mapping[str, torch.Tensor], facts: Mapping[str, Any]) -> None:
     header = {"handloom": as_json({"format_version": FORMAT_VERSION, **facts})}
     with atomic(path) as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
         try:
             save_file({name: each.contiguous() for name, each in tensors.items()}, scratch, header)
         except SafetensorError as error:
             raise HandloomError(
                 f"{path}: cannot be written ({error}). Mend that and run it again: it resumes."
             ) from error
+        scratch.chmod(usual_mode)  # safetensors lets only the owner read
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())  # older ones are deleted next, so this one must outlast a power cut
 

@@ -1,12 +1,27 @@
 """How any model is trained."""
 
-from typing import Literal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 # A run may resume with other values of these: they leave what has been learnt as it would have been.
 FREE = {"steps", "micro_batch", "compile", "workers", "device", "save_every", "keep", "validate_every"}
 FREE |= {"validation_samples"}
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user has said."""
+
+    file: Path | None
+    from_file: dict[str, Any]
+    flags: dict[str, Any]
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.from_file | self.flags
 
 
 class Training(BaseModel):

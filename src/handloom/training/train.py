@@ -11,6 +11,7 @@ from handloom.progress import Progress, silent
 from handloom.training import vla
 from handloom.training.ranks import join_ranks
 from handloom.training.run import open_run
+from handloom.training.settings import Given
 from handloom.training.trainer import Trained, Trainer
 
 Place = str | os.PathLike[str]
@@ -31,11 +32,12 @@ def train(
     """Writes or resumes the run `out`. `flags` are settings, as in a config file."""
     if kind not in JOBS:
         raise HandloomError(f"There is no model {kind!r}. Choose {' or '.join(JOBS)}.")
-    flags = {name: value for name, value in flags.items() if value is not None}
     file = Path(config).expanduser() if config else None
-    device = flags.get("device") or (read_toml(file).get("device") if file else None)
-    with join_ranks(device) as ranks, open_run(Path(out), ranks) as run:
-        job = JOBS[kind](os.fspath(data), run, os.fspath(init) if init else None, file, flags)
+    given = Given(
+        file, read_toml(file) if file else {}, {name: each for name, each in flags.items() if each is not None}
+    )
+    with join_ranks(given.values.get("device")) as ranks, open_run(Path(out), ranks) as run:
+        job = JOBS[kind](os.fspath(data), run, os.fspath(init) if init else None, given)
         trainer = Trainer(job, run)
         if ranks.rank:
             return trainer.train(silent, lambda line: None)

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import BeforeValidator, ValidationError
 
-from handloom.config import explained, read_toml
+from handloom.config import explained
 from handloom.errors import HandloomError
 from handloom.judges.loading import public_name
 from handloom.loading.handmap import HandMap
@@ -22,7 +21,7 @@ from handloom.models.vla.model import Vla, chance
 from handloom.models.vla.settings import TINY, VlaSettings
 from handloom.models.vla.text import Text
 from handloom.training.run import Run
-from handloom.training.settings import Training
+from handloom.training.settings import Given, Training
 from handloom.training.trainer import Item, Job, Samples
 
 KIND = "vla"
@@ -66,12 +65,9 @@ def default_preset(device: torch.device) -> str:
     return "tiny" if device.type == "cpu" else "small"
 
 
-def settle(
-    config: Path | None, flags: dict[str, Any], start: Checkpoint | None, usual: str, is_robot: bool
-) -> Settings:
+def settle(given: Given, start: Checkpoint | None, usual: str, is_robot: bool) -> Settings:
     """The preset, then what fine-tuning changes, then the checkpoint's shape, then the file, then flags."""
-    given = (read_toml(config) if config else {}) | flags
-    preset = str(given.get("preset") or (start.facts["preset"] if start else usual)).lower()
+    preset = str(given.values.get("preset") or (start.facts["preset"] if start else usual)).lower()
     if preset not in PRESETS:
         raise HandloomError(f"--preset is {preset!r}, but it should be {', '.join(PRESETS)}.")
     values = PRESETS[preset] | (ROBOT_LOSS if is_robot else {})
@@ -80,10 +76,10 @@ def settle(
             raise HandloomError(f"{start.path.parent}: is of the preset {start.facts['preset']}. Leave out --preset.")
         values |= FINE_TUNING_BY_PRESET[preset] | {name: start.facts["model"][name] for name in (*SHAPE, "causal")}
     try:
-        settings = Settings.model_validate(values | given | {"preset": preset})
+        settings = Settings.model_validate(values | given.values | {"preset": preset})
     except ValidationError as error:
-        is_flag = bool(flags.keys() & set(error.errors()[0]["loc"]))
-        raise explained(error, None if is_flag else config, Settings) from None
+        is_flag = bool(given.flags.keys() & set(error.errors()[0]["loc"]))
+        raise explained(error, None if is_flag else given.file, Settings) from None
     for name in SHAPE if start else ():
         if start and getattr(settings, name) != start.facts["model"][name]:
             raise HandloomError(f"{start.path.parent}: has {name} = {start.facts['model'][name]}, which cannot change.")
@@ -94,12 +90,12 @@ def _prepare(settings: VlaSettings, text: Text, item: Item, rng: np.random.Gener
     return item | chance(settings, rng) | {"tokens": text(item["task"])}
 
 
-def make_job(data: str, run: Run, init: str | None, config: Path | None, flags: dict[str, Any]) -> Job:
+def make_job(data: str, run: Run, init: str | None, given: Given) -> Job:
     mix, resumed = Mix.open(data), run.latest(KIND)
     start = Checkpoint.open(init, KIND) if init else None
     is_robot = not all(has_hands(each) for each in mix.sources if each.weight)
     usual = resumed.facts["preset"] if resumed else default_preset(run.ranks.device)
-    settings = settle(config, flags, start, usual, is_robot)
+    settings = settle(given, start, usual, is_robot)
     mix = mix.thinned(settings.data_share)
     shape = VlaSettings(**settings.model_dump(include=set(VlaSettings.model_fields)))
     window = HandWindow(steps=shape.chunk, hand=HandMap.open(settings.hand or "xhand") if is_robot else None)
