@@ -10,6 +10,8 @@ from handloom.pipeline import executor
 from tests.footage import SCENE
 from tests.servers import MockVlm
 
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and PyTorch's threads spin while they wait for a core
+
 
 @pytest.fixture(autouse=True)
 def jobs_could_travel(monkeypatch):

@@ -80,7 +80,9 @@ def test_measured_sentences(directions, grip, thing, held, text):
 @pytest.fixture
 def caption(tmp_path, vlm):
     path = labelled_clip(tmp_path / "a.mp4", end_s=9.0, size=(384, 216))
-    return lambda **flags: handloom.curate(path, tmp_path / "out", motion=tmp_path, **{"vlm": vlm.url} | flags).out
+    return lambda **flags: (
+        handloom.curate(path, tmp_path / "out", motion=tmp_path, **{"vlm": vlm.url, "workers": 0} | flags).out
+    )
 
 
 def test_the_model_sees_eight_frames_with_the_future_path(caption, vlm):

@@ -34,7 +34,7 @@ def test_megasam_gives_the_camera_and_we_the_hands(clip, tmp_path):
     np.savez(
         tmp_path / "clip_droid.npz", cam_c2w=truth["world_from_camera"], intrinsic=SHORT.lens.resized(512, 288).matrix
     )
-    found = np.load(handloom.track(clip, tmp_path / "out", motion=tmp_path).tracked[0].path)
+    found = np.load(handloom.track(clip, tmp_path / "out", motion=tmp_path, workers=0).tracked[0].path)
     assert np.allclose(found["intrinsics"], truth["intrinsics"])
     assert np.allclose(
         found["world_from_camera"], invert(truth["world_from_camera"][0]) @ truth["world_from_camera"], atol=1e-3
@@ -54,7 +54,7 @@ def test_megasam_gives_the_camera_and_we_the_hands(clip, tmp_path):
 )
 def test_a_bad_motion_file_is_named(tmp_path, change, finding):
     path = labelled_clip(tmp_path / "clip.mp4", edit=change)
-    (rejection,) = handloom.track(path, tmp_path / "out", motion=tmp_path).rejections
+    (rejection,) = handloom.track(path, tmp_path / "out", motion=tmp_path, workers=0).rejections
     assert "clip.npz" in rejection.finding
     assert finding in rejection.finding
 
@@ -62,7 +62,7 @@ def test_a_bad_motion_file_is_named(tmp_path, change, finding):
 def test_hawor_is_shown_right_hands_and_its_answers_are_mirrored_back(tmp_path):
     """A stand-in that answers with the truth, as a mirror would show it."""
     path = labelled_clip(tmp_path / "clip.mp4", end_s=0.5, first_number=1)
-    motion = Motion.load(handloom.track(path, tmp_path / "out", motion=tmp_path).tracked[0].path)
+    motion = Motion.load(handloom.track(path, tmp_path / "out", motion=tmp_path, workers=0).tracked[0].path)
 
     def inference(boxes, focal, centre, frames, device):
         side = RIGHT if np.abs(frames[0] - numbered(1).astype(int)).mean() < 10 else LEFT
@@ -107,7 +107,9 @@ def test_a_metric_depth_model_gives_a_scale_without_hands(tmp_path):
     scene = replace(SHORT, sides=())
     scene.film(tmp_path / "table.mp4")
     model = depth_model(tmp_path / "metric", "metric")
-    found = np.load(handloom.track(tmp_path / "table.mp4", tmp_path, fov=90, depth_model=model).tracked[0].path)
+    found = np.load(
+        handloom.track(tmp_path / "table.mp4", tmp_path, fov=90, depth_model=model, workers=0).tracked[0].path
+    )
     assert found["scale_source"] == "depth model"
     # The table is about half a metre away, and the model says two.
     ours, theirs = (
@@ -116,4 +118,6 @@ def test_a_metric_depth_model_gives_a_scale_without_hands(tmp_path):
     )
     assert ours / theirs == pytest.approx(2 / 0.55, rel=0.2)
     with pytest.raises(HandloomError, match="relative depth"):
-        handloom.track(tmp_path / "table.mp4", tmp_path, fov=90, depth_model=depth_model(tmp_path / "r", "relative"))
+        handloom.track(
+            tmp_path / "table.mp4", tmp_path, fov=90, depth_model=depth_model(tmp_path / "r", "relative"), workers=0
+        )

@@ -22,7 +22,7 @@ TRIPOD = replace(SCENE, liveliness=0.0, start_s=0.2, end_s=3.4)
 
 
 def track(path, **flags):
-    (tracked,) = handloom.track(path, path.parent / "tracks", **flags).tracked
+    (tracked,) = handloom.track(path, path.parent / "tracks", workers=0, **flags).tracked
     return dict(np.load(tracked.path))
 
 

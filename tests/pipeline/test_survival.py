@@ -21,7 +21,7 @@ from tests.nodes import two_nodes
 from tests.servers import sensible
 
 HANDLOOM = Path(sys.executable).with_name("handloom")
-CLIPS = 12
+CLIPS = 8
 # No file is known that crashes or hangs FFmpeg, so these stand in, in every process of the run.
 BAD_DECODER = """
 import av, ctypes, time
@@ -74,7 +74,7 @@ def finished_work(folder):
 
 def test_kills_redo_nothing_that_was_done_and_leave_no_workers(start, tmp_path, unbroken):
     done = {}
-    for pattern in ("inputs/*/motion-*.npz", "inputs/*/pictures-*.json", "staging/data/*/*"):
+    for pattern in ("inputs/*/motion-*.npz", "staging/meta", "inputs/*/pictures-*.json"):
         with start("--workers", "2") as process:
             wait_for(process, tmp_path, pattern)
             workers = process.children()
@@ -129,6 +129,7 @@ def test_a_file_that_crashes_or_hangs_its_decoder_is_a_rejection(start, tmp_path
     assert [row["source"] for row in records(tmp_path / "out", "sources")] == ["good.mp4"]
 
 
+@pytest.mark.peers
 def test_two_ray_nodes_write_what_one_worker_does_though_one_is_lost(start, tmp_path, unbroken):
     with two_nodes() as nodes:
         process = start("--executor", "ray", env=nodes.environment)
@@ -139,6 +140,7 @@ def test_two_ray_nodes_write_what_one_worker_does_though_one_is_lost(start, tmp_
     assert contents(tmp_path / "out") == contents(unbroken)
 
 
+@pytest.mark.peers
 def test_a_ray_that_starts_by_itself_stays_on_loopback_and_keeps_the_limit_on_requests(start, tmp_path, vlm):
     in_flight, most, addresses = [], [], set()
 

@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import handloom
 from handloom.errors import HandloomError
+from handloom.loading.hands import HandWindow
 from handloom.loading.mixture import Mixture
 from handloom.models.checkpoint import Checkpoint, checkpoints_in
 from handloom.training import run as runs
@@ -101,6 +103,11 @@ def test_a_loss_that_is_not_finite_names_its_samples_and_spoils_no_checkpoint(tr
         train()
     assert f"for reaches episode {bad['episode_index']} frame {bad['frame_index']}. " in str(raised.value)
     assert weights(tmp_path / "run").isfinite().all()
+
+
+def test_samples_can_be_sent_to_spawned_workers(reaches):
+    mixture = Mixture(reaches, HandWindow(augment=True))
+    assert torch.equal(mixture[5]["image"], pickle.loads(pickle.dumps(mixture))[5]["image"])
 
 
 def test_the_papers_ablations_are_settings(train):

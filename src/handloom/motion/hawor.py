@@ -56,8 +56,11 @@ def _load(weights: Path, mano: Path) -> Any:
     return model
 
 
-def refit_with_hawor(folder: Path | None, video: Video, motion: Motion) -> Motion:
-    model = _model(folder)
+def refit_from_folder(folder: Path | None, video: Video, motion: Motion) -> Motion:
+    return refit_with_hawor(_model(folder), video, motion)
+
+
+def refit_with_hawor(model: Any, video: Video, motion: Motion) -> Motion:
     clip = Clip(video=video, frames=np.arange(len(video)), lens=motion.lens, canvas=working_size(video))
     lens, joints = clip.pinhole, np.full((len(motion), 2, 21, 3), np.nan)
     pixels = lens.project(motion.joints_camera)

@@ -12,7 +12,7 @@ from handloom.errors import BadInput, HandloomError
 from handloom.files import digest
 from handloom.motion import track as tracker
 from handloom.motion.given import find_given, read_given
-from handloom.motion.hawor import check_hawor, refit_with_hawor
+from handloom.motion.hawor import check_hawor, refit_from_folder
 from handloom.motion.result import Motion
 from handloom.motion.settings import Tracking
 from handloom.pipeline.executor import Workers, in_order, local_workers
@@ -102,7 +102,7 @@ class Measurer:
                 yield result
 
         motion = tracker.track(video, settings, work, given, counted)
-        return workers.models.run(refit_with_hawor, settings.hawor, video, motion) if is_hawor else motion
+        return workers.models.run(refit_from_folder, settings.hawor, video, motion) if is_hawor else motion
 
     def cached(self, workspace: Workspace, source: Source, video: Video, content_id: str) -> Path:
         """The file that holds its motion."""

@@ -39,7 +39,8 @@ class Prediction:
 
 def speed_up(model: Vla) -> None:
     """For a fixed model: half the bytes to read, fused kernels and, on CUDA, one launch for each network."""
-    model.to(torch.bfloat16)
+    for parameter in model.parameters():  # not the buffers: rounded frequencies would shift every late position
+        parameter.data = parameter.data.bfloat16()
     for part in (model.backbone, model.expert):
         part.compile(mode="reduce-overhead", dynamic=False)
 

@@ -94,6 +94,7 @@ class Trainer:
         self.bf16 = has_bf16 if training.bf16 is None else training.bf16
         for block in self.model.blocks() if (on_cuda if training.compile is None else training.compile) else ():
             block.compile()
+            torch._dynamo.config.recompile_limit = 32  # two kinds of layer, with and without gradients, at any length
         self.ranks.shard(self.model, bf16=self.bf16)
         self.optimiser = self._optimiser(fused=self.ranks.device.type in ("cuda", "cpu"))
         if job.resumed:

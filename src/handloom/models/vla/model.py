@@ -97,7 +97,7 @@ class Vla(nn.Module):
     @torch.no_grad()
     def sample(self, batch: Batch, noise: torch.Tensor, guidance: float) -> torch.Tensor:
         """DDIM. For a batch of one, a chunk for each row of `noise`. A guidance of 1 is none."""
-        cognition = self.cognition(batch).expand(len(noise), -1)
+        cognition = self.cognition(batch).repeat(len(noise), 1)  # a copy, as a CUDA graph reuses its output
         if guidance != 1:
             cognition = torch.cat([cognition, self.expert.no_cognition.expand_as(cognition).to(cognition.dtype)])
         state, state_mask, mask = (
