@@ -17,7 +17,7 @@ def run(data: Path) -> None:
         for index, (name, videos) in enumerate(cases.items()):
             stock = stock_mediapipe(data, footage.FOV_DEG, folder / "stock", videos)
             print(f"  {name}: stock MediaPipe {stock.cpu_s:.1f} cpu-s, {stock.wall_s:.1f} s")
-            for command in ("track --workers 1", "track", "curate --objects none", "curate"):
+            for command in ("track --workers 1", "track", "curate --objects none", "curate", "curate --recipe general"):
                 out = folder / f"{index} {command}"
                 cost = timed(HANDLOOM, *command.split(), *videos, "-o", out, "--fov", footage.FOV_DEG)
                 ratio = cost.cpu_s / stock.cpu_s

@@ -16,6 +16,7 @@ from handloom.evaluation.offline import cases
 from handloom.evaluation.scenes import render_scenes
 from handloom.models.vla.backbone import Backbone
 from handloom.models.vla.text import Text
+from handloom.serving.vla import speed_up
 
 # PaliGemma 2 3B. Its text is Gemma 2 2B, which is what the configuration's defaults describe.
 VISION = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
@@ -45,10 +46,14 @@ def run(data: Path) -> None:
         handloom.cache(reaches := render_scenes(folder / "reaches", count=10 if is_toy else 100, reaches=True))
         trained = handloom.train("vla", reaches, folder / "run", preset="paper", steps=STEPS, frozen_steps=0, **toy)
         print(f"Training: {trained.batch_size / statistics.median(trained.step_times_s[2:]):.1f} samples/s")
-        actions = {}
+        policy, actions = handloom.HandPolicy(folder / "run"), {}
+        case = next(cases(policy, reaches, 10, everything=True))
+        for parameter in policy.model.expert.parameters():  # it is still nearly silent, and silence is always equal
+            parameter.data += 0.02 * torch.randn_like(parameter)
         for name in ("plain", "fast"):
-            policy, times_ms = handloom.HandPolicy(folder / "run", fast=name == "fast"), []
-            case = next(cases(policy, reaches, 10, everything=True))
+            times_ms = []
+            if name == "fast":
+                speed_up(policy.model)
             for _ in range(CALLS):
                 start_s, prediction = time.perf_counter(), policy.predict(case.rgb, case.truth)
                 times_ms.append(1e3 * (time.perf_counter() - start_s))
