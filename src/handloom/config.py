@@ -1,11 +1,11 @@
-"""TOML files that users edit, and their mistakes in words."""
+"""TOML files and values that users write, and their mistakes in words."""
 
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from handloom.errors import HandloomError
 
@@ -16,6 +16,26 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise HandloomError(f"{path}: cannot be read ({cause}). Give a TOML file saved as UTF-8.") from error
+
+
+def _sides(size: Any) -> int | tuple[int, int] | None:
+    if size is None:
+        return None
+    words = map(str, size) if isinstance(size, list | tuple) else str(size).lower().removesuffix("p").split("x")
+    sides = [int(word) if word.strip().isdecimal() else 0 for word in words]
+    if len(sides) not in (1, 2) or any(side % 2 or not 32 <= side <= 4096 for side in sides):
+        raise ValueError("it must be the short side (480) or WIDTHxHEIGHT (640x480), even and from 32 to 4096")
+    return (sides[0], sides[1]) if len(sides) == 2 else sides[0]
+
+
+PictureSize = Annotated[int | tuple[int, int] | None, BeforeValidator(_sides)]  # the short side, or width and height
+
+
+def picture_size(size: Any) -> int | tuple[int, int] | None:
+    try:
+        return _sides(size)
+    except ValueError as error:
+        raise HandloomError(f"size is {size!r}, but {error}.") from None
 
 
 def explained(error: ValidationError, file: Path | str | None, table: type[BaseModel]) -> HandloomError:

@@ -14,7 +14,7 @@ from handloom.geometry.poses import arm_poses, from_xyz_wxyz
 from handloom.loading.canvas import CanvasWindow
 from handloom.loading.mixfile import Mix
 from handloom.loading.order import Order, shuffled
-from tests.datasets import TOP, episodes_of, make_dataset
+from tests.datasets import STATE, TOP, episodes_of, make_dataset
 from tests.footage import columns, labelled_clip, meta, numbers, records, video_of
 
 WRIST, FRONT = "observation.images.left_wrist", "observation.images.front"
@@ -171,6 +171,15 @@ def test_hands_keep_their_meaning_at_another_rate_and_size(hands, tmp_path):
     for before, after in zip(records(hands, "spans"), records(out, "spans"), strict=True):
         assert after["end_frame"] == pytest.approx(before["end_frame"] * 2 / 3, abs=1)
     assert handloom.check(out).status == 0
+
+
+def test_actions_that_are_steps_are_not_resampled(tmp_path):
+    root = make_dataset(tmp_path / "data", edit=lambda n, own, _: own.update(action=own["action"] - own[STATE]))
+    handloom.mix(root, path := tmp_path / "m.toml", fps=15)
+    for attempt in (lambda: handloom.convert(path, tmp_path / "out"), lambda: handloom.Mixture(path)):
+        with pytest.raises(HandloomError, match="not targets of its state"):
+            attempt()
+    assert len(handloom.Mixture(root, SMALL))
 
 
 def test_sources_of_two_layouts_do_not_become_one_dataset(robots, hands, tmp_path):

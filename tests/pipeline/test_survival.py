@@ -118,6 +118,15 @@ def test_a_write_that_fails_stops_the_run_and_rejects_nothing(start, tmp_path, u
     assert contents(tmp_path / "out") == contents(unbroken)
 
 
+def test_more_workers_than_the_usual_limit_on_open_files_allows(start, clips, tmp_path):
+    limits = 128, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    (tmp_path / "in").mkdir()
+    for path in clips.glob("0.*"):
+        (tmp_path / "in" / path.name).symlink_to(path)
+    finish(start("--workers", "64", inputs="in", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits)))
+    assert len(records(tmp_path / "out", "sources")) == 1
+
+
 def test_a_file_that_crashes_or_hangs_its_decoder_is_a_rejection(start, tmp_path):
     for number, name in enumerate(("crash", "good", "hang")):
         labelled_clip(tmp_path / f"in/{name}.mp4", first_number=200 * number)

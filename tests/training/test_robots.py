@@ -1,6 +1,7 @@
 """Fine-tuning on a robot's hand, from its data to its commands."""
 
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -65,6 +66,8 @@ def test_fine_tuning_starts_from_the_run_and_can_be_measured(hand_run, robot_dat
     assert (before.model.expert.out.weight == after.model.expert.out.weight).all()
     assert (before.hand, after.hand.joints, after.model.settings.wrist_weight) == (None, XHAND.joints, 1.6)
     assert offline(after, robot_data, windows=3).windows == 3
+    with pytest.raises(HandloomError, match="never seen a left hand"):
+        after.predict(np.zeros((96, 128, 3), np.uint8), replace(first_moment(robot_data, XHAND), captions=("Go", None)))
     with pytest.raises(HandloomError, match="cannot change"):
         handloom.train("vla", robot_data, tmp_path / "wider", init=hand_run, width=128)
 

@@ -1,6 +1,6 @@
 """The one mapping between a robot's units and a model's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from handloom.errors import HandloomError
-from handloom.lerobot.layout import ACTION, STATE, VALID_ACTION, VALID_STATE
+from handloom.geometry.rates import are_targets
+from handloom.lerobot.layout import ACTION, ARM_NAMES, STATE, VALID_ACTION, VALID_STATE, Features
 from handloom.lerobot.read import Reader
 from handloom.lerobot.stats import ColumnStats, Stats
 
@@ -62,6 +63,17 @@ class Normaliser:
 
 def _noise(values: np.ndarray) -> np.ndarray:
     return 1e-7 * np.maximum(np.abs(values), 1e-3)
+
+
+def require_targets(features: Features, numbers: Callable[[str], np.ndarray], name: str, fps: float) -> None:
+    """Before another rate is made of a dataset. `numbers` gives some of a column's rows."""
+    if ACTION not in features or features[ACTION].get("names") == ARM_NAMES:
+        return
+    if STATE not in features or not are_targets(numbers(ACTION).astype(float), numbers(STATE).astype(float)):
+        raise HandloomError(
+            f"{name}: its actions are not targets of its state, so they would be wrong at another rate than {fps:g} fps. "
+            "Keep that rate, or make them poses with `handloom curate --mapping`."
+        )
 
 
 def delta_stats(reader: Reader, horizon: int) -> Stats:

@@ -1,6 +1,7 @@
 """The world-action model's window: strided frames on one canvas, with a state and a chunk of actions for each part."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ from handloom.errors import HandloomError
 from handloom.geometry.poses import arm_poses, from_xyz_wxyz, invert, moved_arms
 from handloom.geometry.rates import action_rows, throughout
 from handloom.lerobot.layout import ACTION, ARM_NAMES, CAMERA_POSE, STATE, element_names
-from handloom.lerobot.normalise import Normaliser
+from handloom.lerobot.normalise import Normaliser, require_targets
 from handloom.lerobot.stats import Stats
 from handloom.loading.frames import Size
 from handloom.loading.mixfile import VIEWS, Listing
@@ -39,6 +40,9 @@ class CanvasWindow:
         return dict.fromkeys(listing.views.values(), size)
 
     def starts(self, source: Source, episodes: np.ndarray) -> np.ndarray:
+        if source.step != 1:
+            some = partial(source.numbers, rows=slice(0, None, 1 + source.index.rows // 10_000))
+            require_targets(source.index.features, some, source.listing.name, source.index.fps)
         return episodes[:, 1:]
 
     def normaliser(self, stats: Stats) -> Normaliser:

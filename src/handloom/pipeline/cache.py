@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
+from handloom.config import picture_size
 from handloom.errors import BadInput, HandloomError
 from handloom.lerobot.layout import camera_keys, is_depth
 from handloom.lerobot.schema import size_of
@@ -21,7 +22,6 @@ from handloom.loading.mixfile import Listing, Mix
 from handloom.loading.pictures import Pictures
 from handloom.pipeline.check import Place
 from handloom.pipeline.executor import local_workers
-from handloom.pipeline.settings import Settings
 from handloom.progress import Progress, silent
 from handloom.video.images import Rgb
 from handloom.video.read import scaled
@@ -48,20 +48,20 @@ def cache(
     """At `size`, or else at the sizes that `model` reads. Default: `vla` if all sources have hands, else `wam`."""
     if model not in (None, "vla", "wam") or (model and size):
         raise HandloomError("Give --model vla, --model wam or --size, but not two of them.")
-    settings, sources = Settings.gather(None, {"size": size, "workers": workers}), Mix.open(data).sources
+    fixed, sources = picture_size(size), Mix.open(data).sources
     sources = [each for each in sources if each.weight]
     sizes = read_sizes if model == "vla" or (not model and all(map(has_hands, sources))) else CanvasWindow().sizes
     wanted = {}
     for listing in sources:
         index = Index.of(listing.root)
-        for camera, own in (_sizes(listing, settings.size) if settings.size else sizes(listing)).items():
+        for camera, own in (_sizes(listing, fixed) if fixed else sizes(listing)).items():
             wanted[frames.folder_of(index, camera, own)] = listing.name, Pictures(index, camera, own, cached=False)
     if not wanted:
         raise HandloomError(f"{data}: has no camera, so there is nothing to cache.")
     with ExitStack() as stack:
         for home in sorted({folder.parent for folder in wanted}):
             stack.enter_context(FileLock(home.with_suffix(".lock")))
-        cores = stack.enter_context(local_workers(settings.workers)).cores
+        cores = stack.enter_context(local_workers(workers)).cores
         names = {folder: frames.file_names(each.index, each.camera) for folder, (_, each) in wanted.items()}
         jobs = [
             (wanted[folder][0], cores.submit(_build, wanted[folder][1], number * frames.ROWS, folder / name))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
+from handloom.config import picture_size
 from handloom.errors import HandloomError
 from handloom.lerobot import modality
 from handloom.lerobot.findings import RULES, Finding, Findings, ranges
@@ -27,7 +28,6 @@ from handloom.pipeline.conversion.parts import Part, common_features, fit_parts,
 from handloom.pipeline.conversion.request import Request, format_name
 from handloom.pipeline.executor import core_count
 from handloom.pipeline.inspection.merging import order_of
-from handloom.pipeline.settings import Settings
 from handloom.pipeline.workspace import new_folder
 from handloom.progress import Progress, silent
 from handloom.quality.limits import Limits
@@ -60,7 +60,7 @@ def convert(
         raise HandloomError(f"--tasks-from is {request.tasks_from!r}, but it should be rows or episodes.")
     if request.fps is not None and not 0 < request.fps <= 1000:
         raise HandloomError(f"--fps is {request.fps}, but it should be above 0 and at most 1000.")
-    size, mix = Settings.gather(None, {"size": request.size}).size, None
+    size, mix = picture_size(request.size), None
     if len(names) == 1 and is_mixture(names[0]):
         mix = Mix.open(names[0])
         sources = [each for each in mix.sources if each.weight]
@@ -155,7 +155,7 @@ def _edits(part: Part, copier: Copier, writer: Writer, request: Request) -> Iter
     if reader.version != writer.version:
         yield f"changed the format from {reader.version} to {writer.version}"
     if part.fit.step != 1:
-        yield f"resampled from {reader.fps:g} to {part.fit.fps:g} fps; actions are taken as targets, not as steps"
+        yield f"resampled from {reader.fps:g} to {part.fit.fps:g} fps"
     for key, (old, new) in part.fit.sizes.items():
         yield f"encoded {key} again" + f", from {old[0]}x{old[1]} to {new[0]}x{new[1]}" * (old != new)
     if numbers != list(part.written):

@@ -26,6 +26,7 @@ WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "
 WORKER_ENVIRONMENT["LOKY_MAX_MEMORY_LEAK_SIZE"] = "4e9"  # it would take a 4K decoder for a leak
 ATTEMPTS = 3
 STALL_S = 120
+FILES_A_WORKER = 12  # its pipes
 
 
 class Died(Exception):
@@ -154,9 +155,19 @@ def core_count() -> int:
 @contextmanager
 def local_workers(wanted: int | None, stall_s: float = STALL_S) -> Iterator[Workers]:
     """Models stay in this process, where one copy has all cores or the GPU. With no workers, so does the rest."""
+    _allow_open_files(1024 + FILES_A_WORKER * (wanted or core_count()))
     with threadpool_limits(1, "blas"), ExitStack() as stack:
         cores = Crew(_Here, 1) if wanted == 0 else Crew(lambda ready: _Process(ready, stall_s), wanted or core_count())
         yield Workers(stack.enter_context(closing(cores)), stack.enter_context(closing(Crew(_Here, 1))))
+
+
+def _allow_open_files(count: int) -> None:
+    with suppress(ImportError, ValueError):  # Windows has no such limit, and the system may refuse
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard) if hard > 0 else count, hard))
 
 
 def _start(parent: int, stall_s: float) -> None:

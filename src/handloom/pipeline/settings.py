@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, StringConstraints, ValidationError, field_validator
 
-from handloom.config import explained, read_toml
+from handloom.config import PictureSize, explained, read_toml
 from handloom.errors import HandloomError
 from handloom.judges.loading import public_name
 from handloom.language.settings import Captioning
@@ -61,7 +61,7 @@ class Settings(InputSettings, Captioning):
     videos: Path | None = None  # for annotations that come without them
     format: Literal["v2.1", "v3.0"] = "v2.1"
     fps: int | None = Field(None, ge=1, le=240)
-    size: int | tuple[int, int] | None = None  # the short side, or width and height
+    size: PictureSize = None
     split_spans: bool = False
     preview: bool = False
     workers: int | None = Field(None, ge=0)
@@ -69,17 +69,6 @@ class Settings(InputSettings, Captioning):
     stall_s: float = Field(STALL_S, gt=0)
     shard: Shard | None = None
     inputs: dict[str, InputSettings] = Field(default_factory=dict)  # by glob; later ones win
-
-    @field_validator("size", mode="before")
-    @classmethod
-    def _parse_size(cls, size: Any) -> Any:
-        if size is None:
-            return None
-        words = map(str, size) if isinstance(size, list | tuple) else str(size).lower().removesuffix("p").split("x")
-        sides = [int(word) if word.strip().isdecimal() else 0 for word in words]
-        if len(sides) not in (1, 2) or any(side % 2 or not 32 <= side <= 4096 for side in sides):
-            raise ValueError("it must be the short side (480) or WIDTHxHEIGHT (640x480), even and from 32 to 4096")
-        return sides if len(sides) == 2 else sides[0]
 
     @field_validator("shard", mode="before")
     @classmethod

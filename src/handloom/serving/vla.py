@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Bool, Float
 
 from handloom.errors import HandloomError
+from handloom.geometry.arms import SIDES
 from handloom.geometry.hand import AVERAGE, Skeleton
 from handloom.geometry.hand_actions import WRIST_VALUES, follow_steps
 from handloom.geometry.poses import transform
@@ -78,6 +79,8 @@ class HandPolicy:
         model, steps = self.model, self.model.settings.chunk
         acting, change = np.array([bool(text) for text in now.captions]), Change.none(now.lens, model.backbone.side_px)
         rows, normalisers = np.zeros(steps + 1, int), self.normalisers.get(source) or self.normalisers[self.source]
+        for side in np.flatnonzero(acting & ~normalisers["action"].half_range.reshape(2, -1).any(1)):
+            raise HandloomError(f"The run has never seen a {SIDES[side]} hand move. Ask the other, or train on one.")
         held = replace(
             now,
             camera_from_wrist=now.camera_from_wrist[rows],

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from handloom.episode import Clip
 from handloom.errors import HandloomError
-from handloom.geometry.poses import from_xyz_wxyz, invert, moved_arms
 from handloom.geometry.rates import action_rows, resampled_rows, throughout
 from handloom.lerobot import layout
 from handloom.lerobot.layout import Features, is_depth, video_feature, video_keys
@@ -55,6 +54,8 @@ class Fit:
         if layout.ACTION in features and self.step != 1:
             values[layout.ACTION] = to_numpy(old[layout.ACTION])[last]
             if layout.CAMERA_POSE in features and features[layout.ACTION].get("names") == layout.ARM_NAMES:
+                from handloom.geometry.poses import from_xyz_wxyz, invert, moved_arms  # SciPy would slow every convert
+
                 cameras = from_xyz_wxyz(to_numpy(old[layout.CAMERA_POSE]))
                 moved = moved_arms((invert(cameras[rows]) @ cameras[last])[:, None], values[layout.ACTION])
                 arms, stored = moved.reshape(-1, 2, 8), values[layout.ACTION].reshape(-1, 2, 8)

@@ -9,6 +9,7 @@ from handloom.errors import HandloomError
 from handloom.lerobot.findings import RULES, Finding, Findings, grouped
 from handloom.lerobot.layout import INDEX_FEATURES, Features, camera_keys, is_numeric
 from handloom.lerobot.meta import Entry, Meta
+from handloom.lerobot.normalise import require_targets
 from handloom.lerobot.read import Reader
 from handloom.lerobot.schema import loadable
 from handloom.lerobot.selection import key_of, numbers
@@ -128,6 +129,9 @@ def fit_parts(parts: list[Part], fps: float | None, size: int | tuple[int, int] 
     sizes = common_sizes(durations, size) if size or to_usual_size else {}
     for part in parts:
         part.fit = fit_of(part.signature, fps or part.reader.fps, sizes)
+        if part.fit.step != 1:
+            block = next(part.reader.blocks(part.entries))
+            require_targets(part.scan.features, block.numbers, part.name, part.reader.fps)
 
 
 def common_features(parts: list[Part], request: Request, version: str) -> Features:
