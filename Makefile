@@ -25,12 +25,13 @@ test: install
 .peers/mediapipe: PACKAGES = mediapipe==0.10.21
 .peers/lerobot-doctor: PACKAGES = lerobot-doctor==0.2.0
 .peers/data-juicer: PACKAGES = py-data-juicer==1.6.1 "scenedetect[opencv-headless]<0.7" av torch ray "jsonargparse<4.46"
+.peers/openpi-client: PACKAGES = openpi-client==0.1.2 typing-extensions
 .peers/%: | install
 	$(BIN)/uv venv --quiet --clear --relocatable --python "$$($(BIN)/python tests/peers/find_python.py 3.12)" $@.new
 	$(BIN)/uv pip install --quiet --python $@.new $(PACKAGES)
 	mv $@.new $@
 
-test-peers: install .peers/lerobot-0.3.3 .peers/lerobot-0.6.1
+test-peers: install .peers/lerobot-0.3.3 .peers/lerobot-0.6.1 .peers/openpi-client
 	$(BIN)/uv pip install --quiet --python .venv --editable ".[research]" "transformers[serving]"
 	$(BIN)/pytest -m peers
 

@@ -22,6 +22,7 @@ PARTS = (
     "kills",
     "clips",
     "vla",
+    "serving",
 )
 
 if not os.environ.get("HANDLOOM_TEST_DATA"):

@@ -85,6 +85,24 @@ def predict(
     print(printable(f"  Actions  {predicted.actions}"), printable(f"  Video    {predicted.video}"), sep="\n")
 
 
+@app.command()
+def serve(
+    run: Run,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any other needs HANDLOOM_SERVE_KEY.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535)] = 8000,
+    source: Source = None,
+) -> None:
+    """Serve a run to clients that speak openpi's protocol."""
+    from handloom.serving import server
+
+    server.require_key(host, key := os.environ.get(server.KEY_VARIABLE, "").strip())
+    from handloom.judges.loading import best_device
+    from handloom.serving.hands import ServedHands
+
+    policy = ServedHands(handloom.HandPolicy(run, source=source, fast=best_device().type == "cuda"))
+    server.serve_forever(policy, host, port, key, lambda chosen: print(f"Serving on ws://{host}:{chosen}", flush=True))
+
+
 @evaluations.command()
 def offline(
     run: Run,

@@ -18,12 +18,13 @@ from handloom.files import atomic
 from handloom.geometry.arms import SIDES
 from handloom.geometry.hand import AVERAGE, Skeleton
 from handloom.geometry.lens import Lens
-from handloom.geometry.poses import from_xyz_wxyz, identity, invert, to_xyz_wxyz
-from handloom.loading.handmap import NO_OFFSET, HandMap, Pose
+from handloom.geometry.poses import identity
+from handloom.loading.handmap import HandMap, Pose
 from handloom.loading.moment import Moment
 from handloom.motion.calibration import FULL_FRAME_WIDTH_MM
 from handloom.motion.track import track
 from handloom.pipeline.settings import Settings
+from handloom.serving.hands import POSE, Hands
 from handloom.serving.vla import HandPolicy, Prediction
 from handloom.video.images import Rgb
 from handloom.video.probe import probe
@@ -83,48 +84,17 @@ def _tracked(rgb: Rgb, fov_deg: float | None, captions: tuple[str | None, ...]) 
     return now, motion.skeleton, motion.focal_source
 
 
-@dataclass(frozen=True)
-class _Robot:
-    hand: HandMap
-    state: _State
-
-    @classmethod
-    def read(cls, hand: HandMap, path: Path) -> "_Robot":
-        try:
-            state = _State.model_validate_json(path.read_text("utf-8-sig"))
-        except ValidationError as error:
-            raise explained(error, path, _HandState if len(error.errors()[0]["loc"]) > 1 else _State) from None
-        for side in SIDES:
-            if (own := getattr(state, side)) and (len(own.joints) != len(hand.joints) or not any(own.pose[3:])):
-                raise HandloomError(f"{path}: {side} needs {len(hand.joints)} joints, and a pose of xyz and wxyz.")
-        if isinstance(hand.camera_pose, str) and not state.camera_pose:
-            raise HandloomError(f"{path}: has no camera_pose, and this robot's camera moves. Add it.")
-        return cls(hand, state)
-
-    @property
-    def base_from_camera(self) -> np.ndarray:
-        return from_xyz_wxyz(np.array([self.state.camera_pose or self.hand.camera_pose], float))[0]
-
-    def moment(self, lens: Lens, captions: tuple[str | None, ...]) -> Moment:
-        sides = [getattr(self.state, side) for side in SIDES]
-        tools = from_xyz_wxyz(np.array([own.pose if own else NO_OFFSET for own in sides], float))
-        joints = np.array([own.joints if own else [0] * len(self.hand.joints) for own in sides], float)
-        return Moment(
-            lens=lens,
-            camera_from_wrist=(invert(self.base_from_camera) @ tools @ self.hand.tool_from_wrist)[None],
-            fingers_rad=self.hand.to_human(joints)[None],
-            valid=np.array([[bool(own) for own in sides]]),
-            captions=captions,
-        )
-
-    def commands(self, prediction: Prediction) -> dict[str, np.ndarray]:
-        tools = self.base_from_camera @ prediction.camera_from_wrist[:, 1:] @ invert(self.hand.tool_from_wrist)
-        arrays = {}
-        for number in np.flatnonzero(prediction.acting).tolist():
-            side, fingers = SIDES[number], prediction.fingers_rad[:, 1:, number]
-            arrays[f"{side}_pose"] = np.array([to_xyz_wxyz(each) for each in tools[:, :, number]])
-            arrays[f"{side}_joints"] = self.hand.to_robot(fingers, np.array(getattr(self.state, side).joints))
-        return arrays
+def _read_state(hand: HandMap, path: Path) -> Hands:
+    try:
+        state = _State.model_validate_json(path.read_text("utf-8-sig"))
+    except ValidationError as error:
+        raise explained(error, path, _HandState if len(error.errors()[0]["loc"]) > 1 else _State) from None
+    values = np.full((2, POSE + len(hand.joints)), np.nan)
+    for number, own in enumerate((state.left, state.right)):
+        if own and len(own.joints) != len(hand.joints):
+            raise HandloomError(f"{path}: {SIDES[number]} has {len(own.joints)} joints, but needs {len(hand.joints)}.")
+        values[number] = [*own.pose, *own.joints] if own else np.nan
+    return Hands(hand, values, np.array(state.camera_pose) if state.camera_pose else None)
 
 
 def predict(
@@ -149,7 +119,7 @@ def predict(
         raise HandloomError(
             f"{run}: is {'a' if policy.hand else 'no'} robot's. Give --state for a robot, and only then."
         )
-    robot = _Robot.read(policy.hand, Path(state).expanduser()) if policy.hand and state else None
+    robot = _read_state(policy.hand, Path(state).expanduser()) if policy.hand and state else None
     fov_deg, focal_source = Settings.gather(None, {"fov": fov}).fov or (robot and robot.hand.fov) or tagged_deg, "given"
     if not robot:
         now, skeleton, focal_source = _tracked(rgb, fov_deg, captions)
@@ -169,7 +139,10 @@ def predict(
         "joints_camera": prediction.joints_m(skeleton),
         "intrinsics": now.lens.matrix,
     }
-    arrays |= {"fps": policy.fps, "format_version": FORMAT_VERSION} | (robot.commands(prediction) if robot else {})
+    arrays |= {"fps": policy.fps, "format_version": FORMAT_VERSION}
+    for arm in np.flatnonzero(prediction.acting).tolist():
+        commands = np.split(robot.commands(prediction)[:, :, arm], [POSE], -1) if robot else ()
+        arrays |= zip((f"{SIDES[arm]}_pose", f"{SIDES[arm]}_joints"), commands, strict=False)
     actions, video = (Path(out).expanduser() / f"{path.stem}-prediction{suffix}" for suffix in (".npz", ".mp4"))
     with atomic(actions) as scratch:
         np.savez(scratch, **arrays)

@@ -71,7 +71,7 @@ def require_targets(features: Features, numbers: Callable[[str], np.ndarray], na
         return
     if STATE not in features or not are_targets(numbers(ACTION).astype(float), numbers(STATE).astype(float)):
         raise HandloomError(
-            f"{name}: its actions are not targets of its state, so they would be wrong at another rate than {fps:g} fps. "
+            f"{name}: its actions are not targets of its state, so they hold only at {fps:g} fps. "
             "Keep that rate, or make them poses with `handloom curate --mapping`."
         )
 

@@ -72,6 +72,11 @@ class HandPolicy:
         if fast:
             speed_up(self.model)
 
+    def sides(self, source: str = "") -> Bool[np.ndarray, " 2"]:
+        """The hands that it has seen move."""
+        normalisers = self.normalisers.get(source) or self.normalisers[self.source]
+        return normalisers["action"].half_range.reshape(2, -1).max(1) > 0
+
     def predict(
         self, rgb: Rgb, now: Moment, *, samples: int = 1, seed: int = 0, guidance: float | None = None, source: str = ""
     ) -> Prediction:
@@ -79,7 +84,7 @@ class HandPolicy:
         model, steps = self.model, self.model.settings.chunk
         acting, change = np.array([bool(text) for text in now.captions]), Change.none(now.lens, model.backbone.side_px)
         rows, normalisers = np.zeros(steps + 1, int), self.normalisers.get(source) or self.normalisers[self.source]
-        for side in np.flatnonzero(acting & ~normalisers["action"].half_range.reshape(2, -1).any(1)):
+        for side in np.flatnonzero(acting & ~self.sides(source)):
             raise HandloomError(f"The run has never seen a {SIDES[side]} hand move. Ask the other, or train on one.")
         held = replace(
             now,
