@@ -18,6 +18,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise HandloomError(f"{path}: cannot be read ({cause}). Give a TOML file saved as UTF-8.") from error
 
 
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+
+
 def _sides(size: Any) -> int | tuple[int, int] | None:
     if size is None:
         return None

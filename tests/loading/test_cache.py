@@ -71,13 +71,14 @@ def test_a_broken_episode_does_not_stop_the_others(tmp_path):
     assert shown(root, 20, episodes=[0, 2]) == 40
 
 
-def test_training_from_a_cache_imports_no_pyav(hands):
+def test_training_from_a_cache_imports_no_pyav(hands, tmp_path):
 
     for model in ("vla", "wam"):
         handloom.cache(hands, model=model, workers=0)
     code = "import sys; sys.modules['av'] = None; import handloom; "
     code += f"print([len(handloom.Mixture({str(hands)!r}, model)[0]['action']) for model in ('vla', 'wam')])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[16, 192]\n"
+    code += f"; print(handloom.train('vla', {str(hands)!r}, {str(tmp_path / 'run')!r}, preset='tiny', steps=1).step)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[16, 192]\n1\n"
 
 
 def test_a_dataset_without_cameras_has_nothing_to_cache(tmp_path):

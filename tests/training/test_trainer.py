@@ -133,6 +133,12 @@ def test_what_would_not_be_the_same_run_is_refused(train, unbroken, tmp_path, fl
         train(**flags)
 
 
+def test_an_edited_mixture_is_another_run(reaches, unbroken, tmp_path):
+    (tmp_path / "m.toml").write_text(f'seed = 1\n[[source]]\npath = "{reaches}"')
+    with pytest.raises(HandloomError, match="was trained with order = 0"):
+        handloom.train("vla", tmp_path / "m.toml", shutil.copytree(unbroken, tmp_path / "run"), **USUAL)
+
+
 def test_a_folder_that_is_no_run_is_left_alone(train, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/thesis.txt").touch()

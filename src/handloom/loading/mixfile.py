@@ -4,13 +4,13 @@ import os
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from jaxtyping import Bool, Int
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from handloom.config import explained, read_toml
+from handloom.config import AnyCase, explained, read_toml
 from handloom.errors import HandloomError
 from handloom.lerobot.channels import side_of, words
 from handloom.lerobot.findings import Findings
@@ -41,7 +41,7 @@ class Ingredient(_Table):
 
 class MixFile(_Table):
     format_version: int = FORMAT_VERSION
-    weights_by: Literal["ratio", "duration", "frames"] = "ratio"
+    weights_by: Annotated[Literal["ratio", "duration", "frames"], AnyCase] = "ratio"
     fps: float | None = Field(default=None, gt=0, le=1000)
     validation: float = Field(default=0.02, ge=0, lt=1)
     seed: int = Field(default=0, ge=0)

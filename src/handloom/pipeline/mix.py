@@ -41,7 +41,7 @@ def mix(
         raise HandloomError(f"{target}: must end in .toml. Choose another -o.")
     sources = [_source(name, target.resolve().parent) for name in names]
     by = by or ("ratio" if any("weight" in each for each in sources) else "duration")
-    values = {"weights_by": by.strip().lower(), "fps": fps, "validation": validation, "seed": seed, "source": sources}
+    values = {"weights_by": by, "fps": fps, "validation": validation, "seed": seed, "source": sources}
     file = MixFile.checked({key: value for key, value in values.items() if value is not None}, None)
     text = _text(result := Mix.of(file, target.resolve().parent))
     if target.exists() and target.read_bytes() != text:

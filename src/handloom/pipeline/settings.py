@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, StringConstraints, ValidationError, field_validator
 
-from handloom.config import PictureSize, explained, read_toml
+from handloom.config import AnyCase, PictureSize, explained, read_toml
 from handloom.errors import HandloomError
 from handloom.judges.loading import public_name
 from handloom.language.settings import Captioning
@@ -65,7 +65,7 @@ class Settings(InputSettings, Captioning):
     split_spans: bool = False
     preview: bool = False
     workers: int | None = Field(None, ge=0)
-    executor: Literal["local", "ray"] = "local"
+    executor: Annotated[Literal["local", "ray"], AnyCase] = "local"
     stall_s: float = Field(STALL_S, gt=0)
     shard: Shard | None = None
     inputs: dict[str, InputSettings] = Field(default_factory=dict)  # by glob; later ones win

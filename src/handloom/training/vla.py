@@ -108,6 +108,7 @@ def make_job(data: str, run: Run, init: str | None, given: Given) -> Job:
         "model": shape.model_dump() | {"backbone": public_name(shape.backbone)},
         "training": settings.model_dump(include={*Training.model_fields, "augment"}),
         "data": {"fps": mix.fps, "hand": window.hand and window.hand.model_dump()}
+        | {"weights_by": mix.file.weights_by, "order": mix.file.seed}
         | {"sources": [[each.name, each.weight, each.frames("train")] for each in sources]},
     }
     if resumed:
@@ -133,10 +134,9 @@ def job_for(
     window, seed = replace(window, side_px=model.backbone.side_px), mix.file.seed + settings.seed
     stored = [each["statistics"] for each in resumed.facts["sources"]] if resumed else None
     training = Mixture(mix, replace(window, augment=settings.augment), seed=seed, statistics=stored)
-    try:
+    held = None
+    if any(mix.weights("validation")):
         held = Mixture(mix, window, split="validation", seed=seed, statistics=training.statistics)
-    except HandloomError:  # too few videos to hold one out
-        held = None
     sources = [
         {"name": source.listing.name, "share": share, "is_robot": not has_hands(source.listing), "statistics": own}
         for source, share, own in zip(training.sources, training.shares, training.statistics, strict=True)
