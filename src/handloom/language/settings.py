@@ -1,11 +1,11 @@
 """What a user can say about how captions are written."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from handloom.config import Strict
 
 
-class Captioning(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Captioning(Strict):
     objects: str = "google/siglip2-base-patch16-224"  # or "none"
     review: str | None = None  # the SigLIP model that judges content, or "none"; default: that of `objects`
     source_captions: bool | None = None  # default: all recipes but hands keep them

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
-from handloom.config import explained, read_toml
+from handloom.config import Strict, explained, read_toml
 from handloom.errors import HandloomError
 from handloom.geometry.hand_actions import FINGER_VALUES
 from handloom.geometry.poses import from_xyz_wxyz
@@ -21,11 +21,7 @@ Pose = tuple[float, float, float, float, float, float, float]  # xyz, wxyz
 NO_OFFSET: Pose = (0, 0, 0, 1, 0, 0, 0)
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Side(_Table):
+class Side(Strict):
     """Selectors, such as `observation.state[0:3]`. Lengths are metres, and the tool's angles radians."""
 
     position: str
@@ -53,7 +49,7 @@ def _as_curated(side: str, first: int) -> Side:
     )
 
 
-class HandMap(_Table):
+class HandMap(Strict):
     joints: tuple[str, ...] = Field(min_length=1)  # in the robot's order: a human one, "-" before it, or ""
     left: Side | None = None
     right: Side | None = None

@@ -25,7 +25,7 @@ from handloom.loading.source import Sample, Source
 from handloom.video.images import Rgb
 
 READ_SHORT_SIDE_PX = 360  # more than the model sees, so that a crop of it is still sharp
-PATH_S = 10  # of a robot's episode; a person's action is no longer
+PATH_S = 10  # of a robot's episode; a person's actions last at most as long
 _KEPT_IN_VIEW_M = np.array([[-0.06, 0, 0], [-0.14, -0.04, 0.02]]) * MIRROR[:, None]  # the palm, and what it grasps
 
 

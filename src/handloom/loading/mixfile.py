@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from jaxtyping import Bool, Int
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
-from handloom.config import AnyCase, explained, read_toml
+from handloom.config import AnyCase, Strict, explained, read_toml
 from handloom.errors import HandloomError
 from handloom.lerobot.channels import side_of, words
 from handloom.lerobot.findings import Findings
@@ -27,11 +27,7 @@ VIEWS: tuple[View, ...] = ("head", "left_wrist", "right_wrist")
 Split = Literal["train", "validation"]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Ingredient(_Table):
+class Ingredient(Strict):
     path: str
     weight: float = Field(default=1, ge=0)
     episodes: str | list[int] | None = None
@@ -39,7 +35,7 @@ class Ingredient(_Table):
     relative: bool | None = None
 
 
-class MixFile(_Table):
+class MixFile(Strict):
     format_version: int = FORMAT_VERSION
     weights_by: Annotated[Literal["ratio", "duration", "frames"], AnyCase] = "ratio"
     fps: float | None = Field(default=None, gt=0, le=1000)

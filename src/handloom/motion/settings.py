@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from handloom.config import Strict
 from handloom.motion.identity import View
 
 
-class Tracking(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Tracking(Strict):
     fov: float | None = Field(None, ge=15, le=170)  # degrees, between the upright picture's left and right edges
     calibration: Path | None = None
     view: View = "auto"

@@ -24,7 +24,7 @@ from handloom.pipeline.check import Place
 from handloom.pipeline.executor import local_workers
 from handloom.progress import Progress, silent
 from handloom.video.images import Rgb
-from handloom.video.read import scaled
+from handloom.video.read import sized
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +92,7 @@ def cache(
 
 def _sizes(listing: Listing, size: int | Size) -> dict[str, Size]:
     cameras = {key: listing.features[key] for key in camera_keys(listing.features)}
-    return {
-        key: scaled(size_of(each), size / min(size_of(each))) if isinstance(size, int) else size
-        for key, each in cameras.items()
-        if not is_depth(each)
-    }
+    return {key: sized(size_of(each), size) for key, each in cameras.items() if not is_depth(each)}
 
 
 def _build(pictures: Pictures, start: int, path: Path) -> None:

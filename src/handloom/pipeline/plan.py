@@ -12,7 +12,7 @@ from handloom.pipeline.inputs import path_id
 from handloom.pipeline.old import OldDataset
 from handloom.pipeline.settings import Settings
 from handloom.pipeline.survey import SOURCE_PREFIX, Surveyed
-from handloom.video.read import scaled
+from handloom.video.read import scaled, sized
 
 MAX_FPS, MAX_SHORT_SIDE = 30, 720
 Size = tuple[int, int]
@@ -120,10 +120,7 @@ def _rate_and_sizes(
         rate, stored = int(staying.reader.fps), staying.reader.features
         sizes = {short_name(key): size_of(stored[key]) for key in video_keys(stored)}
     wanted = settings.size
-    chosen = {
-        camera: scaled(size, wanted / min(size)) if isinstance(wanted, int) else wanted or size
-        for camera, size in sizes.items()
-    }
+    chosen = {camera: sized(size, wanted) for camera, size in sizes.items()}
     if staying and (settings.fps or rate, chosen) != (rate, sizes):
         shown = "".join(f" and {width}x{height}" for width, height in dict.fromkeys(sizes.values()))
         raise HandloomError(

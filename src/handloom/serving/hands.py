@@ -33,12 +33,12 @@ class Hands:
     def __post_init__(self) -> None:
         if self.camera_pose is None and isinstance(self.hand.camera_pose, str):
             raise HandloomError("This robot's camera moves. Give its camera_pose with the state.")
-        poses = np.vstack([self.values[self._present, :POSE], self._camera])
+        poses = np.vstack([self.values[self.present, :POSE], self._camera])
         if not (np.isfinite(poses).all() and np.allclose(np.linalg.norm(poses[:, 3:], axis=1), 1, atol=0.05)):
             raise HandloomError("A pose in the state is not x, y, z and a unit quaternion w, x, y, z.")
 
     @property
-    def _present(self) -> np.ndarray:
+    def present(self) -> np.ndarray:
         return np.isfinite(self.values).min(1)
 
     @property
@@ -46,13 +46,13 @@ class Hands:
         return np.array([self.hand.camera_pose if self.camera_pose is None else self.camera_pose], float)
 
     def moment(self, lens: Lens, captions: tuple[str | None, ...]) -> Moment:
-        values = np.where(self._present[:, None], self.values, [*NO_OFFSET, *[0] * len(self.hand.joints)])
+        values = np.where(self.present[:, None], self.values, [*NO_OFFSET, *[0] * len(self.hand.joints)])
         wrists = invert(from_xyz_wxyz(self._camera)) @ from_xyz_wxyz(values[:, :POSE]) @ self.hand.tool_from_wrist
         return Moment(
             lens=lens,
             camera_from_wrist=wrists[None],
             fingers_rad=self.hand.to_human(values[None, :, POSE:]),
-            valid=self._present[None],
+            valid=self.present[None],
             captions=captions,
         )
 
@@ -81,14 +81,11 @@ class ServedHands:
         if not 15 <= fov_deg <= 170:
             raise HandloomError("fov should be the picture's horizontal angle, from 15 to 170 degrees.")
         camera_pose = wire.numbers(observation, "camera_pose", (POSE,)) if "camera_pose" in observation else None
-        hands, present, prompt = (
-            Hands(self.hand, values, camera_pose),
-            np.isfinite(values).min(1),
-            observation.get("prompt"),
-        )
+        hands, prompt = Hands(self.hand, values, camera_pose), observation.get("prompt")
         captions = tuple(prompt.get(side) if isinstance(prompt, dict) else prompt for side in SIDES)
         captions = tuple(
-            text if isinstance(text, str) and there else None for text, there in zip(captions, present, strict=True)
+            text if isinstance(text, str) and there else None
+            for text, there in zip(captions, hands.present, strict=True)
         )
         if not any(captions):
             raise HandloomError("prompt should be a text, or one for left or right, for a hand whose state is given.")

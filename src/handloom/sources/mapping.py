@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from handloom.config import Strict
 from handloom.geometry.arms import SIDES
 from handloom.geometry.rotations import FORMATS, width_of
 
@@ -20,9 +21,7 @@ _SPELLINGS = {"meter": "m", "metre": "m", "millimeter": "mm", "millimetre": "mm"
 _SPELLINGS |= {"tick": "ticks", "rotvec": "axis_angle", "axis-angle": "axis_angle", "rpy": "euler_xyz"}
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Table(Strict):
     @model_validator(mode="before")
     @classmethod
     def _any_case(cls, values: Any) -> Any:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from handloom.config import Strict
 
 # A run may resume with other values of these: they leave what has been learnt as it would have been.
 FREE = {"steps", "micro_batch", "compile", "workers", "device", "save_every", "keep", "validate_every"}
@@ -24,9 +26,7 @@ class Given:
         return self.from_file | self.flags
 
 
-class Training(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Training(Strict):
     steps: int = Field(default=80_000, ge=1)
     batch_size: int = Field(default=512, ge=1)  # over all devices
     micro_batch: int = Field(default=16, ge=1)  # at most, on one device at a time

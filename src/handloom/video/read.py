@@ -158,6 +158,11 @@ def letterbox(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int,
     return *corner_on_canvas(fitted, canvas), *fitted
 
 
+def sized(size: tuple[int, int], wanted: int | tuple[int, int] | None) -> tuple[int, int]:
+    """As `--size` asks: a short side, a width and height, or no change."""
+    return scaled(size, wanted / min(size)) if isinstance(wanted, int) else wanted or size
+
+
 def scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
     """The nearest even size, as H.264 needs."""
     return max(2, 2 * round(size[0] * factor / 2)), max(2, 2 * round(size[1] * factor / 2))

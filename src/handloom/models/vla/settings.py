@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from handloom.config import Strict
 
 TINY = "tiny"  # a backbone that needs no download
 
 
-class VlaSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class VlaSettings(Strict):
     backbone: str = "google/paligemma2-3b-mix-224"
     depth: int = Field(default=12, ge=1)
     width: int = Field(default=768, ge=8, multiple_of=2)

@@ -17,7 +17,7 @@ from handloom.lerobot.schema import size_of
 from handloom.lerobot.tables import to_column, to_numpy
 from handloom.pipeline.inspection.merging import Signature
 from handloom.video.probe import probe
-from handloom.video.read import letterbox, scaled
+from handloom.video.read import letterbox, scaled, sized
 from handloom.video.remux import FAITHFUL_CRF, Excerpt
 from handloom.video.write import write
 
@@ -80,10 +80,7 @@ def common_sizes(inputs: list[tuple[Signature, float]], wanted: int | Size | Non
         for key in video_keys(signature.features):
             seen[key][size_of(signature.features[key])] += 1 + round(duration_s)
     usual = {key: counts.most_common(1)[0][0] for key, counts in seen.items()}
-    return {
-        key: scaled(size, wanted / min(size)) if isinstance(wanted, int) else wanted or size
-        for key, size in usual.items()
-    }
+    return {key: sized(size, wanted) for key, size in usual.items()}
 
 
 def fit_of(signature: Signature, fps: float, sizes: Mapping[str, Size]) -> Fit:
