@@ -89,3 +89,21 @@ def robot_data(once):
         handloom.curate(out.with_name("teledata"), out, size=96, review="none", workers=0)
 
     return once("xhand", build)
+
+
+@pytest.fixture(scope="session")
+def wan(once):
+    from tests.wan import save_wan
+
+    return once("wan", save_wan)
+
+
+@pytest.fixture(scope="session")
+def demonstrations(once):
+    return once("demonstrations", lambda out: handloom.sim(out, episodes=4, size=64))
+
+
+@pytest.fixture(scope="session")
+def world_run(once, demonstrations):
+    flags = {"preset": "tiny", "steps": 30, "batch_size": 8, "save_every": 15, "validation_samples": 8}
+    return once("world-run", lambda out: handloom.train("wam", demonstrations, out, **flags))

@@ -7,6 +7,8 @@ from handloom.errors import HandloomError
 
 if TYPE_CHECKING:
     from handloom.evaluation.predict import predict
+    from handloom.evaluation.sim.measure import eval_sim
+    from handloom.evaluation.sim.record import sim
     from handloom.loading.dataset import Dataset
     from handloom.loading.mixture import Mixture
     from handloom.pipeline.cache import cache
@@ -18,13 +20,15 @@ if TYPE_CHECKING:
     from handloom.pipeline.push import push
     from handloom.pipeline.track import track
     from handloom.serving.vla import HandPolicy
+    from handloom.serving.wam import WorldPolicy
     from handloom.training.train import train
 
 __all__ = ["Dataset", "HandPolicy", "HandloomError", "Mixture", "cache", "check", "convert", "curate", "estimate"]
-__all__ += ["mix", "predict", "push", "track", "train"]
+__all__ += ["WorldPolicy", "eval_sim", "mix", "predict", "push", "sim", "track", "train"]
 __version__ = "0.1.0"
 _HOMES = {"Dataset": "loading.dataset", "Mixture": "loading.mixture", "HandPolicy": "serving.vla"}
-_HOMES |= {"predict": "evaluation.predict", "train": "training.train"}
+_HOMES |= {"predict": "evaluation.predict", "train": "training.train", "WorldPolicy": "serving.wam"}
+_HOMES |= {"sim": "evaluation.sim.record", "eval_sim": "evaluation.sim.measure"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import handloom
-from handloom.cli import models
+from handloom.cli import models, simulation
 from handloom.cli.progress import progress_bar
 from handloom.errors import HandloomError
 
@@ -251,14 +251,28 @@ def cache(
         str | None, typer.Option(metavar="vla|wam", help="Whose sizes. Default: vla for hands, else wam.")
     ] = None,
     size: Annotated[str | None, typer.Option(metavar="SHORT|WxH", help="One size for all cameras instead.")] = None,
+    preset: Annotated[str | None, typer.Option(metavar="paper|tiny", help="The sizes of this preset of wam.")] = None,
+    stage: models.Stage = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="The settings of `train wam`.")] = None,
+    latents: Annotated[bool, typer.Option("--latents", help="Store what `train wam --latents` reads instead.")] = False,
     workers: WorkerCount = None,
 ) -> None:
     """Store frames at training size, so that they load many times as fast."""
-    arguments = dict(locals())
     from handloom.cli import mixtures
 
+    if (preset or stage or config or latents) and (size or model not in (None, "wam")):
+        raise typer.BadParameter("--preset, --stage, --config and --latents are wam's. Leave out --model and --size.")
     with progress_bar() as progress:
-        cached = handloom.cache(**arguments, progress=progress)
+        canvas = None
+        if preset or stage or config or latents:
+            from handloom.training import encoding
+
+            prepared = encoding.prepare(data, config, {"preset": preset, "stage": stage}, latents, progress)
+            if latents:
+                print(f"{prepared.windows:,} windows and their prompts are encoded.")
+                return
+            canvas = prepared.canvas
+        cached = handloom.cache(data, model=model, size=size, canvas=canvas, workers=workers, progress=progress)
     mixtures.print_cached(cached)
 
 
@@ -303,6 +317,7 @@ def demo(
 
 
 app.add_typer(models.app)
+app.add_typer(simulation.app)
 
 
 def main() -> None:

@@ -23,22 +23,29 @@ Data = Annotated[str, typer.Argument(metavar="DATA", help="A dataset, or a mixtu
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or one of its checkpoints.")]
 Source = Annotated[str | None, typer.Option(metavar="NAME", help="The dataset of a mixture whose statistics count.")]
 Guidance = Annotated[float | None, typer.Option(metavar="SCALE", min=0, help="1 is none. Default: the run's.")]
+Stage = Annotated[
+    str | None, typer.Option(metavar="general|human|robot|task", help="Of wam. Default: task, or general for video.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print all figures as JSON.")]
 Everything = Annotated[bool, typer.Option("--all", help="Use all episodes, of data that the run has not seen.")]
 
 
 @app.command()
 def train(
-    kind: Annotated[str, typer.Argument(metavar="vla", help="The model.")],
+    kind: Annotated[str, typer.Argument(metavar="vla|wam", help="The hand VLA, or the world-action model.")],
     data: Data,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="RUN", help="The run to write or resume.")],
     preset: Annotated[
         str | None, typer.Option(metavar="paper|small|tiny", help="Default: the largest that suits this machine.")
     ] = None,
+    stage: Stage = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="In all. A larger number extends a run.")] = None,
     batch_size: Annotated[int | None, typer.Option(metavar="N", help="Over all devices.")] = None,
     init: Annotated[Path | None, typer.Option(metavar="RUN", help="Fine-tune from this run.")] = None,
     hand: Annotated[str | None, typer.Option(metavar="xhand|FILE.toml", help="A robot's hand. Default: xhand.")] = None,
+    latents: Annotated[
+        bool | None, typer.Option("--latents", help="wam: encode the data once, and train on that.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes that load, for each device.")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="All other settings.")] = None,
@@ -56,26 +63,40 @@ def train(
         fall = f"{statistics.fmean(losses[:ends]):.4f} to {statistics.fmean(losses[-ends:]):.4f}"
         print(f"  Loss  from {fall} in steps {trained.first_step + 1:,} to {trained.step:,}, at {rate:,.1f} samples/s")
     print(printable(f"  Logs  tensorboard --logdir {shlex.quote(str(out))}"))
-    print(printable(f"Next: handloom eval offline {shlex.quote(str(out))} {shlex.quote(data)}"))
+    run, robots = shlex.quote(str(out)), {each.get("robot") for each in trained.sources}
+    of_wam = f"eval sim {run}" if "aloha_sim" in robots else f"predict {run} PICTURE --task TEXT"
+    print(printable(f"Next: handloom {of_wam if kind == 'wam' else f'eval offline {run} {shlex.quote(data)}'}"))
 
 
 @app.command()
 def predict(
     run: Run,
-    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="A first-person picture with the hand in view.")],
+    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="For a VLA, with the hand in view.")],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write.")] = Path("prediction"),
     left: Annotated[str | None, typer.Option(metavar="TEXT", help="What the left hand is to do.")] = None,
     right: Annotated[str | None, typer.Option(metavar="TEXT", help="What the right hand is to do.")] = None,
-    task: Annotated[str | None, typer.Option(metavar="TEXT", help="For the hand in view; of two, the right.")] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For a VLA's hand in view; of two, the right.")
+    ] = None,
+    views: Annotated[
+        list[Path] | None, typer.Option("--view", metavar="IMAGE", help="wam: each further camera.")
+    ] = None,
+    chunks: Annotated[int | None, typer.Option(metavar="N", min=1, max=256, help="wam: how far to imagine.")] = None,
     fov: Annotated[float | None, typer.Option(metavar="DEG", help="Horizontal. Default: its tags, or a guess.")] = None,
     state: Annotated[Path | None, typer.Option(metavar="FILE.json", help="A robot's poses and joints.")] = None,
-    samples: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Chunks to draw.")] = 1,
+    samples: Annotated[int | None, typer.Option(metavar="N", min=1, max=256, help="vla: chunks to draw.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0)] = 0,
     guidance: Guidance = None,
     source: Source = None,
 ) -> None:
-    """Predict the hands' next motion from a picture, and draw it."""
+    """Predict the hands' next motion from a picture, and draw it; or imagine the video that follows it."""
     predicted = handloom.predict(**locals())
+    from handloom.evaluation.imagine import Imagined
+
+    if isinstance(predicted, Imagined):
+        print(printable(f"{predicted.video}: {count(predicted.frames, 'frame')}"))
+        print(printable(f"  Actions  {predicted.actions or 'none without --state'}"))
+        return
     wrists_m = predicted.prediction.camera_from_wrist[0, :, :, :3, 3]
     for side, name in enumerate(("Left", "Right")):
         if predicted.prediction.acting[side]:
@@ -96,10 +117,9 @@ def serve(
     from handloom.serving import server
 
     server.require_key(host, key := os.environ.get(server.KEY_VARIABLE, "").strip())
-    from handloom.judges.loading import best_device
-    from handloom.serving.hands import ServedHands
+    from handloom.serving.load import load_served
 
-    policy = ServedHands(handloom.HandPolicy(run, source=source, fast=best_device().type == "cuda"))
+    policy = load_served(run, source)
     server.serve_forever(policy, host, port, key, lambda chosen: print(f"Serving on ws://{host}:{chosen}", flush=True))
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 from pydantic import BaseModel, ValidationError
 
 from handloom.config import explained
 from handloom.errors import HandloomError
+from handloom.evaluation.imagine import Imagined, imagine
+from handloom.evaluation.pictures import read_picture
 from handloom.evaluation.videos import write_prediction
 from handloom.files import atomic
 from handloom.geometry.arms import SIDES
@@ -21,18 +21,17 @@ from handloom.geometry.lens import Lens
 from handloom.geometry.poses import identity
 from handloom.loading.handmap import HandMap, Pose
 from handloom.loading.moment import Moment
-from handloom.motion.calibration import FULL_FRAME_WIDTH_MM
+from handloom.models.checkpoint import Checkpoint
 from handloom.motion.track import track
 from handloom.pipeline.settings import Settings
 from handloom.serving.hands import POSE, Hands
 from handloom.serving.vla import HandPolicy, Prediction
 from handloom.video.images import Rgb
 from handloom.video.probe import probe
-from handloom.video.read import scaled
 from handloom.video.write import FromRgb, write
 
 FORMAT_VERSION = 1
-MAX_SIDE_PX, STILL_FRAMES = 1280, 30
+STILL_FRAMES = 30
 Place = str | os.PathLike[str]
 
 
@@ -54,19 +53,6 @@ class Predicted:
     prediction: Prediction
     fov_deg: float
     focal_source: str
-
-
-def _read_picture(path: Path) -> tuple[Rgb, float | None]:
-    """Upright, with the field of view that its tags state."""
-    try:
-        with Image.open(path) as image:
-            focal_mm = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
-            rgb = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise HandloomError(f"{path}: is missing, damaged or no picture. Give a JPEG or PNG.") from error
-    size = scaled(rgb.shape[1::-1], min(1, MAX_SIDE_PX / max(rgb.shape)))
-    fov_deg = Lens.centred(*size, max(size) * focal_mm / FULL_FRAME_WIDTH_MM).fov_deg if focal_mm else None
-    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), fov_deg
 
 
 def _tracked(rgb: Rgb, fov_deg: float | None, captions: tuple[str | None, ...]) -> tuple[Moment, Skeleton, str]:
@@ -97,10 +83,21 @@ def _read_state(hand: HandMap, path: Path) -> Hands:
     return Hands(hand, values, np.array(state.camera_pose) if state.camera_pose else None)
 
 
-def predict(
+def predict(run: Place, image: Place, out: Place = "prediction", **options: Any) -> Predicted | Imagined:
+    """`options` are those of `predict_hands` for a VLA, and of `imagine` for a world-action model."""
+    kind = Checkpoint.open(run).facts.get("kind")
+    given = {name: each for name, each in options.items() if each not in (None, [], ())}
+    for name in given.keys() & ({"left", "right", "fov", "samples"} if kind == "wam" else {"views", "chunks"}):
+        raise HandloomError(f"{run}: is a run of {kind}, which has no use for {name}. Leave that out.")
+    if kind == "wam" and not given.get("task", "").strip():
+        raise HandloomError("Say what to do with --task.")
+    return imagine(run, image, out, **given) if kind == "wam" else predict_hands(run, image, out, **given)
+
+
+def predict_hands(
     run: Place,
     image: Place,
-    out: Place = "prediction",
+    out: Place,
     *,
     left: str | None = None,
     right: str | None = None,
@@ -114,7 +111,7 @@ def predict(
     captions = tuple((text or "").strip() or None for text in (left, right))
     if any(captions) == bool(task and task.strip()):
         raise HandloomError("Say what to do with --left, --right or both, or else with --task.")
-    (rgb, tagged_deg), policy = _read_picture(path := Path(image).expanduser()), HandPolicy(run, source=source)
+    (rgb, tagged_deg), policy = read_picture(path := Path(image).expanduser()), HandPolicy(run, source=source)
     if bool(policy.hand) != bool(state):
         raise HandloomError(
             f"{run}: is {'a' if policy.hand else 'no'} robot's. Give --state for a robot, and only then."
@@ -134,7 +131,7 @@ def predict(
             found = f"only a {SIDES[int(now.valid[0].argmax())]} one" if now.valid.any() else "nor any other"
             raise HandloomError(f"{state or image}: shows no {side} hand, {found}. It must be whole, bare and in view.")
     now = replace(now, camera_from_wrist=np.where(now.valid[..., None, None], now.camera_from_wrist, identity(1)))
-    prediction = policy.predict(rgb, now, **{name: each for name, each in sampling.items() if each is not None})
+    prediction = policy.predict(rgb, now, **sampling)
     arrays: dict[str, Any] = vars(prediction) | {
         "joints_camera": prediction.joints_m(skeleton),
         "intrinsics": now.lens.matrix,

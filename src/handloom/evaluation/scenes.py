@@ -16,6 +16,7 @@ from handloom.demo.canvas import Canvas, Colour
 from handloom.demo.script import CLOSED_RAD, FLAT_RAD, eased
 from handloom.episode import HEAD, Clip, Episode
 from handloom.evaluation import reach
+from handloom.evaluation.rendered import Rendered
 from handloom.files import digest, write_json
 from handloom.geometry.arms import RIGHT
 from handloom.geometry.hand import AVERAGE
@@ -24,10 +25,6 @@ from handloom.geometry.poses import blend, exp, invert, pose, transform
 from handloom.lerobot.hand_layout import HAND_FEATURES
 from handloom.motion.result import Motion
 from handloom.pipeline import hands
-from handloom.pipeline.assemble import Assembly
-from handloom.pipeline.executor import in_order, local_workers
-from handloom.pipeline.plan import Plan
-from handloom.pipeline.store import StorePictures
 from handloom.pipeline.survey import HUMAN
 from handloom.pipeline.workspace import new_folder
 from handloom.progress import Progress, silent
@@ -135,30 +132,6 @@ def _episode(seed: int, number: int) -> Episode:
     return next(hands.stand_alone(next(hands.derive_columns(replace(episode, spans=(span,))))))
 
 
-def _write_reaches(root: Path, scratch: Path, count: int, seed: int, progress: Progress) -> None:
-    plan = Plan(
-        order=[],
-        replaced=[],
-        format="v3.0",
-        fps=FPS,
-        sizes={HEAD: SIZE},
-        features=HAND_FEATURES,
-        robot=HUMAN,
-        modality=None,
-    )
-    assembly = Assembly(root, plan, with_language=False)
-    with local_workers(None if count > 20 else 0) as workers:
-
-        def stored(number: int) -> Episode:
-            return next(StorePictures(scratch / str(number), workers)(_episode(seed, number)))
-
-        for done, episode in enumerate(in_order(stored, range(count), workers.count + 1), 1):
-            identity = {"source": episode.source, "content_id": episode.content_id, "path_id": episode.content_id}
-            assembly.add(episode, identity, None, None)
-            progress("Rendering", done, count)
-    assembly.finish(scratch / "nothing", {"recipe": "hands"})
-
-
 def _write_scene(folder: Path, table: Table) -> None:
     (rgb, depth_m, owners), lens = table.rendered, table.lens
     folder.mkdir(parents=True)
@@ -176,7 +149,8 @@ def render_scenes(
     """A folder of scenes or, with `reaches`, a dataset of as many episodes on other tables."""
     with new_folder(Path(out), []) as (root, scratch):
         if reaches:
-            _write_reaches(root, scratch, count, seed, progress)
+            kind = Rendered(fps=FPS, sizes={HEAD: SIZE}, features=HAND_FEATURES, robot=HUMAN, recipe="hands")
+            kind.write(root, scratch, partial(_episode, seed), count, progress)
         for number in range(0 if reaches else count):
             _write_scene(root / f"{number:04d}", Table((BENCHMARK, seed, number)))
             progress("Rendering", number + 1, count)

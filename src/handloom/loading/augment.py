@@ -16,7 +16,7 @@ from handloom.video.images import Rgb
 FOV_RANGE_RAD, MAX_ASPECT, MAX_ROLL_RAD = np.radians([45, 150]), 2.0, np.radians(30)
 PATH_MARGIN = 1.1
 BOLDNESS = np.linspace(1, 0, 8)  # of the views that are tried in turn
-JITTER_CHANCE, BRIGHTNESS, CONTRAST, SATURATION, HUE_TURNS = 0.8, 0.3, 0.3, 0.4, 0.3
+JITTER_CHANCE, JITTER = 0.8, (0.3, 0.3, 0.4, 0.3)
 COLOURS = re.compile(
     r"\b(red|orange|yellow|green|blue|purple|violet|pink|brown|black|white|gr[ae]y|beige|tan|cream|gold(en)?|silver"
     r"|bronze|copper|cyan|magenta|teal|turquoise|navy|maroon|olive|lime|crimson|dark|light|pale|colou?r\w*)(d?ish)?\b",
@@ -60,7 +60,7 @@ class Change:
         view = _view(moment.lens, path_m, side_px, rng)
         mirror = MIRROR[0 if flips and rng.random() < 0.5 else 1]
         jitters = rng.random() < JITTER_CHANCE and not any(COLOURS.search(text or "") for text in moment.captions)
-        return cls(view.lens, mirror[:, None] * view.new_from_old, _colours(rng) if jitters else None)
+        return cls(view.lens, mirror[:, None] * view.new_from_old, random_colours(rng, JITTER) if jitters else None)
 
     def moment(self, old: Moment) -> Moment:
         new_from_old = np.eye(4)
@@ -106,9 +106,9 @@ def _view(lens: Lens, path_m: np.ndarray, side_px: int, rng: np.random.Generator
     return Change(squashed(half, half / aspect[chosen], side_px), old_from_new[chosen].T)
 
 
-def _colours(rng: np.random.Generator) -> np.ndarray:
-    """Hue, saturation, contrast and brightness as one affine map."""
-    brightness, contrast, saturation, hue = rng.uniform(-1, 1, 4) * (BRIGHTNESS, CONTRAST, SATURATION, HUE_TURNS)
+def random_colours(rng: np.random.Generator, ranges: tuple[float, float, float, float]) -> np.ndarray:
+    """Brightness, contrast, saturation and hue (in turns) as one affine map."""
+    brightness, contrast, saturation, hue = rng.uniform(-1, 1, 4) * ranges
     turned = Rotation.from_rotvec(np.full(3, 2 * np.pi * hue / np.sqrt(3))).as_matrix()
     matrix = (1 + contrast) * ((1 + saturation) * np.eye(3) - saturation * _LUMA) @ turned
     return np.column_stack([matrix, np.full(3, 255 * (brightness - contrast / 2))])

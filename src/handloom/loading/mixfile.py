@@ -62,6 +62,7 @@ class Listing:
     root: Path
     weight: float
     recipe: str | None
+    robot: str | None
     fps: float
     features: Features
     views: dict[View, str]  # camera keys
@@ -168,6 +169,7 @@ def _list(given: Ingredient, folder: Path) -> Listing:
         root=root,
         weight=given.weight,
         recipe=recipe,
+        robot=str(meta.info.get("robot_type") or "") or None,
         fps=meta.fps,
         features=features,
         views=guess_views(features) if given.cameras is None else stated,

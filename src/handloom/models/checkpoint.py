@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -45,7 +45,7 @@ class Checkpoint:
     facts: dict[str, Any]
 
     @classmethod
-    def open(cls, place: str | os.PathLike[str], kind: str) -> Self:
+    def open(cls, place: str | os.PathLike[str], kind: str | None = None) -> Self:
         """A file, or the newest of a run."""
         path = Path(place).expanduser()
         if not (found := [path] if path.is_file() else checkpoints_in(path)):
@@ -57,9 +57,17 @@ class Checkpoint:
             raise HandloomError(f"{found[-1]}: is damaged, or no checkpoint of handloom. {COPY_AGAIN}") from error
         if facts["format_version"] > FORMAT_VERSION:
             raise HandloomError(f"{found[-1]}: has a format that is newer than this handloom. Upgrade it.")
-        if facts.get("kind") != kind:
+        if kind and facts.get("kind") != kind:
             raise HandloomError(f"{found[-1]}: holds no {kind} model. Name a run of `handloom train {kind}`.")
         return cls(found[-1], facts)
+
+    def source(self, name: str | None, preference: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
+        """The facts of a dataset that it was trained on: the one named, else the preferred with the largest share."""
+        sources: dict[str, dict[str, Any]] = {each["name"]: each for each in self.facts["sources"]}
+        if name is not None and name not in sources:
+            remedy = f"Choose --source from {', '.join(sources)}."
+            raise HandloomError(f"{self.path.parent}: was not trained on {name!r}. {remedy}")
+        return sources[name] if name else max(sources.values(), key=lambda each: (preference(each), each["share"]))
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return load_file(self.path)

@@ -1,16 +1,13 @@
 """Fetches MediaPipe's two hand nets (Apache-2.0) out of Google's wheel, once."""
 
 import hashlib
-import subprocess
-import sys
-import tempfile
-import zipfile
 from pathlib import Path
 
 from filelock import FileLock
 
 from handloom.errors import HandloomError
 from handloom.files import atomic, user_cache
+from handloom.wheels import fetched
 
 WHEEL = "mediapipe==0.10.21"
 PALM, LANDMARK = "palm_detection_full.tflite", "hand_landmark_full.tflite"
@@ -43,17 +40,8 @@ def _unusable(folder: Path) -> list[str]:
 
 
 def _download(folder: Path) -> None:
-    # One fixed wheel serves every machine: it is only unzipped.
-    platform = ["--only-binary=:all:", "--python-version=3.12", "--platform=manylinux_2_28_x86_64"]
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "pip", "download", WHEEL, "--no-deps", *platform, "--dest", scratch]
-        if subprocess.run(command, capture_output=True).returncode:
-            raise HandloomError(
-                f"Could not fetch the hand nets: `pip download {WHEEL}` failed. Check the network and pip's index, or "
-                f"set `nets` to a folder that holds {PALM} and {LANDMARK}."
-            )
-        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            for member in wheel.namelist():
-                if (name := Path(member).name) in SHA256:
-                    with atomic(folder / name) as path:
-                        path.write_bytes(wheel.read(member))
+    with fetched(WHEEL, "the hand nets", f"set `nets` to a folder that holds {PALM} and {LANDMARK}") as wheel:
+        for member in wheel.namelist():
+            if (name := Path(member).name) in SHA256:
+                with atomic(folder / name) as path:
+                    path.write_bytes(wheel.read(member))

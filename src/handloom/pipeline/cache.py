@@ -42,15 +42,20 @@ def cache(
     *,
     model: str | None = None,
     size: int | str | Size | None = None,
+    canvas: Size | None = None,
     workers: int | None = None,
     progress: Progress = silent,
 ) -> list[Cached]:
-    """At `size`, or else at the sizes that `model` reads. Default: `vla` if all sources have hands, else `wam`."""
+    """At `size`, or else at the sizes that `model` reads. Default: `vla` if all sources have hands, else `wam`.
+
+    `canvas` is `wam`'s, where that is not the paper's.
+    """
     if model not in (None, "vla", "wam") or (model and size):
         raise HandloomError("Give --model vla, --model wam or --size, but not two of them.")
     fixed, sources = picture_size(size), Mix.open(data).sources
     sources = [each for each in sources if each.weight]
-    sizes = read_sizes if model == "vla" or (not model and all(map(has_hands, sources))) else CanvasWindow().sizes
+    is_vla = model == "vla" or (not (model or canvas) and all(map(has_hands, sources)))
+    sizes = read_sizes if is_vla else CanvasWindow(size=canvas or CanvasWindow.size).sizes
     wanted = {}
     for listing in sources:
         index = Index.of(listing.root)

@@ -59,9 +59,7 @@ class HandPolicy:
             {each["name"]: each for each in checkpoint.facts["sources"]},
             checkpoint.facts["data"]["fps"],
         )
-        if source is not None and source not in sources:
-            raise HandloomError(f"{run}: was not trained on {source!r}. Choose --source from {', '.join(sources)}.")
-        self.source = source or max(sources, key=lambda name: (sources[name]["is_robot"], sources[name]["share"]))
+        self.source = checkpoint.source(source, lambda each: each["is_robot"])["name"]
         self.normalisers = {
             name: {role: Normaliser.from_moments(stats) for role, stats in each["statistics"].items()}
             for name, each in sources.items()

@@ -5,17 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from handloom.config import read_toml
 from handloom.errors import HandloomError
 from handloom.progress import Progress, silent
-from handloom.training import vla
+from handloom.training import vla, wam
 from handloom.training.ranks import join_ranks
 from handloom.training.run import open_run
 from handloom.training.settings import Given
 from handloom.training.trainer import Trained, Trainer
 
 Place = str | os.PathLike[str]
-JOBS = {vla.KIND: vla.make_job}
+JOBS = {vla.KIND: vla.make_job, wam.KIND: wam.make_job}
 
 
 def train(
@@ -32,16 +31,17 @@ def train(
     """Writes or resumes the run `out`. `flags` are settings, as in a config file."""
     if kind not in JOBS:
         raise HandloomError(f"There is no model {kind!r}. Choose {' or '.join(JOBS)}.")
-    file = Path(config).expanduser() if config else None
-    given = Given(
-        file, read_toml(file) if file else {}, {name: each for name, each in flags.items() if each is not None}
-    )
+    given = Given.read(config, flags)
     with join_ranks(given.values.get("device")) as ranks, open_run(Path(out), ranks) as run:
-        job = JOBS[kind](os.fspath(data), run, os.fspath(init) if init else None, given)
+        job = JOBS[kind](
+            os.fspath(data), run, os.fspath(init) if init else None, given, silent if ranks.rank else progress
+        )
         trainer = Trainer(job, run)
         if ranks.rank:
             return trainer.train(silent, lambda line: None)
         learning = sum(each.numel() for each in job.model.parameters() if each.requires_grad)
         place = ranks.device.type + f" x {ranks.count}" * (ranks.count > 1)
         say(f"{job.facts['preset']}: {learning / 1e6:,.1f}M weights, {len(job.samples.mixture):,} windows, on {place}")
+        if len(sources := job.facts["sources"]) > 1:
+            say(", ".join(f"{each['name']} {each['share']:.0%}" for each in sources))
         return trainer.train(progress, say)

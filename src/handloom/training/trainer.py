@@ -19,6 +19,7 @@ from handloom.errors import HandloomError
 from handloom.loading.mixture import Mixture
 from handloom.models.checkpoint import Checkpoint
 from handloom.progress import Progress
+from handloom.training.half import HalfAdamW
 from handloom.training.ranks import whole
 from handloom.training.run import Run
 from handloom.training.settings import Training
@@ -44,6 +45,8 @@ class Samples(Dataset):
 def collate(items: list[Any]) -> Item | HandloomError:
     if errors := [item for item in items if isinstance(item, HandloomError)]:
         return errors[0]
+    if "tokens" not in items[0]:
+        return dict(default_collate(items))
     tokens = [item.pop("tokens") for item in items]
     padded = torch.nn.utils.rnn.pad_sequence(tokens, batch_first=True)
     return default_collate(items) | {"tokens": padded, "lengths": torch.tensor([len(each) for each in tokens])}
@@ -59,6 +62,7 @@ class Job:
     validation: Samples | None
     facts: Mapping[str, Any]  # for the checkpoints
     resumed: Checkpoint | None = None
+    finish: Callable[[Item], Item] = dict  # a batch, on its device
 
 
 @dataclass
@@ -70,6 +74,7 @@ class Trained:
     validation: dict[int, float] = field(default_factory=dict)  # by step
     step_times_s: list[float] = field(default_factory=list)
     batch_size: int = 0
+    sources: list[dict[str, Any]] = field(default_factory=list)  # as the checkpoint records them
 
 
 def rate_share(training: Training, step: int) -> float:
@@ -91,11 +96,12 @@ class Trainer:
         self.micro_batch = max(size for size in range(1, training.micro_batch + 1) if own % size == 0)
         self.passes = own // self.micro_batch
         has_bf16 = on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.bf16 = has_bf16 if training.bf16 is None else training.bf16
-        for block in self.model.blocks() if (on_cuda if training.compile is None else training.compile) else ():
+        self.bf16 = training.half_weights or (has_bf16 if training.bf16 is None else training.bf16)
+        self.compiles = on_cuda if training.compile is None else training.compile
+        for block in self.model.blocks() if self.compiles else ():
             block.compile()
             torch._dynamo.config.recompile_limit = 32  # two kinds of layer, with and without gradients, at any length
-        self.ranks.shard(self.model, bf16=self.bf16)
+        self.ranks.shard(self.model.bfloat16() if training.half_weights else self.model, bf16=self.bf16)
         self.optimiser = self._optimiser(fused=self.ranks.device.type in ("cuda", "cpu"))
         if job.resumed:
             run.restore(job.resumed, self.model, self.optimiser)
@@ -115,7 +121,10 @@ class Trainer:
             for is_backbone in (False, True)
             for decays in (False, True)
         ]
-        return torch.optim.AdamW([each for each in groups if each["params"]], betas=training.betas, fused=fused)
+        groups = [each for each in groups if each["params"]]
+        if training.half_weights:
+            return HalfAdamW(groups, training.betas, compiles=self.compiles)
+        return torch.optim.AdamW(groups, betas=training.betas, fused=fused)
 
     def _batches(self, samples: Samples, start: int, stop: int, workers: int) -> Generator[Item, None, None]:
         sampler = samples.mixture.sampler(start, stop, rank=self.ranks.rank, world_size=self.ranks.count)
@@ -124,10 +133,10 @@ class Trainer:
         for batch in DataLoader(samples, self.micro_batch, sampler=sampler, **options):
             if isinstance(batch, HandloomError):
                 raise batch
-            yield {
-                name: each.to(device, non_blocking=True) if torch.is_tensor(each) else each
-                for name, each in batch.items()
+            tensors = {
+                name: each.to(device, non_blocking=True) for name, each in batch.items() if torch.is_tensor(each)
             }
+            yield self.job.finish(batch | tensors)
 
     def _workers(self) -> int:
         """On a processor, the model has better use for a few cores."""
@@ -186,6 +195,7 @@ class Trainer:
         job, training, leads = self.job, self.training, self.ranks.rank == 0
         first = job.resumed.facts["step"] if job.resumed else 0
         result = Trained(job.resumed.path if job.resumed else Path(), first, first, batch_size=training.batch_size)
+        result.sources = job.facts["sources"]
         start, stop = (step * training.batch_size for step in (first, training.steps))
         with (
             closing(self._batches(job.samples, start, stop, self._workers())) as batches,

@@ -6,20 +6,19 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator
 
-from handloom.config import explained
-from handloom.errors import HandloomError
 from handloom.judges.loading import public_name
 from handloom.loading.handmap import HandMap
 from handloom.loading.hands import HandWindow, has_hands
 from handloom.loading.mixfile import Mix
-from handloom.loading.mixture import Mixture
 from handloom.models.checkpoint import Checkpoint
 from handloom.models.vla.backbone import Backbone
 from handloom.models.vla.model import Vla, chance
 from handloom.models.vla.settings import TINY, VlaSettings
 from handloom.models.vla.text import Text
+from handloom.progress import Progress, silent
+from handloom.training.data import data_facts, mixtures, source_facts
 from handloom.training.run import Run
 from handloom.training.settings import Given, Training
 from handloom.training.trainer import Item, Job, Samples
@@ -67,30 +66,18 @@ def default_preset(device: torch.device) -> str:
 
 def settle(given: Given, start: Checkpoint | None, usual: str, is_robot: bool) -> Settings:
     """The preset, then what fine-tuning changes, then the checkpoint's shape, then the file, then flags."""
-    preset = str(given.values.get("preset") or (start.facts["preset"] if start else usual)).lower()
-    if preset not in PRESETS:
-        raise HandloomError(f"--preset is {preset!r}, but it should be {', '.join(PRESETS)}.")
+    preset = given.preset(PRESETS, start, usual)
     values = PRESETS[preset] | (ROBOT_LOSS if is_robot else {})
     if start:
-        if preset != start.facts["preset"]:
-            raise HandloomError(f"{start.path.parent}: is of the preset {start.facts['preset']}. Leave out --preset.")
-        values |= FINE_TUNING_BY_PRESET[preset] | {name: start.facts["model"][name] for name in (*SHAPE, "causal")}
-    try:
-        settings = Settings.model_validate(values | given.values | {"preset": preset})
-    except ValidationError as error:
-        is_flag = bool(given.flags.keys() & set(error.errors()[0]["loc"]))
-        raise explained(error, None if is_flag else given.file, Settings) from None
-    for name in SHAPE if start else ():
-        if start and getattr(settings, name) != start.facts["model"][name]:
-            raise HandloomError(f"{start.path.parent}: has {name} = {start.facts['model'][name]}, which cannot change.")
-    return settings
+        values |= FINE_TUNING_BY_PRESET[preset] | {"causal": start.facts["model"]["causal"]}
+    return given.settle(Settings, values, {"preset": preset}, start, SHAPE)
 
 
 def _prepare(settings: VlaSettings, text: Text, item: Item, rng: np.random.Generator) -> Item:
     return item | chance(settings, rng) | {"tokens": text(item["task"])}
 
 
-def make_job(data: str, run: Run, init: str | None, given: Given) -> Job:
+def make_job(data: str, run: Run, init: str | None, given: Given, progress: Progress = silent) -> Job:
     mix, resumed = Mix.open(data), run.latest(KIND)
     start = Checkpoint.open(init, KIND) if init else None
     is_robot = not all(has_hands(each) for each in mix.sources if each.weight)
@@ -107,9 +94,7 @@ def make_job(data: str, run: Run, init: str | None, given: Given) -> Job:
         "preset": settings.preset,
         "model": shape.model_dump() | {"backbone": public_name(shape.backbone)},
         "training": settings.model_dump(include={*Training.model_fields, "augment"}),
-        "data": {"fps": mix.fps, "hand": window.hand and window.hand.model_dump()}
-        | {"weights_by": mix.file.weights_by, "order": mix.file.seed}
-        | {"sources": [[each.name, each.weight, each.frames("train")] for each in sources]},
+        "data": data_facts(mix) | {"hand": window.hand and window.hand.model_dump()},
     }
     if resumed:
         run.require_same(resumed, facts)
@@ -131,16 +116,9 @@ def job_for(
     packs: bool,
 ) -> Job:
     model.backbone.packs = packs
-    window, seed = replace(window, side_px=model.backbone.side_px), mix.file.seed + settings.seed
-    stored = [each["statistics"] for each in resumed.facts["sources"]] if resumed else None
-    training = Mixture(mix, replace(window, augment=settings.augment), seed=seed, statistics=stored)
-    held = None
-    if any(mix.weights("validation")):
-        held = Mixture(mix, window, split="validation", seed=seed, statistics=training.statistics)
-    sources = [
-        {"name": source.listing.name, "share": share, "is_robot": not has_hands(source.listing), "statistics": own}
-        for source, share, own in zip(training.sources, training.shares, training.statistics, strict=True)
-    ]
+    window = replace(window, side_px=model.backbone.side_px)
+    training, held = mixtures(mix, replace(window, augment=settings.augment), window, settings.seed, resumed)
+    sources = source_facts(training, lambda listing: {"is_robot": not has_hands(listing)})
     prepare = partial(_prepare, model.settings, model.text)
     return Job(
         model=model,

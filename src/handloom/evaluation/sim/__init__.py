@@ -1,0 +1,1 @@
+"""Two arms at a table, in MuJoCo: tasks, their experts, recordings and closed-loop trials."""
