@@ -19,16 +19,17 @@ if TYPE_CHECKING:
     from handloom.pipeline.mix import mix
     from handloom.pipeline.push import push
     from handloom.pipeline.track import track
+    from handloom.reporting.build import report
     from handloom.serving.vla import HandPolicy
     from handloom.serving.wam import WorldPolicy
     from handloom.training.train import train
 
 __all__ = ["Dataset", "HandPolicy", "HandloomError", "Mixture", "cache", "check", "convert", "curate", "estimate"]
-__all__ += ["WorldPolicy", "eval_sim", "mix", "predict", "push", "sim", "track", "train"]
+__all__ += ["WorldPolicy", "eval_sim", "mix", "predict", "push", "report", "sim", "track", "train"]
 __version__ = "0.1.0"
 _HOMES = {"Dataset": "loading.dataset", "Mixture": "loading.mixture", "HandPolicy": "serving.vla"}
 _HOMES |= {"predict": "evaluation.predict", "train": "training.train", "WorldPolicy": "serving.wam"}
-_HOMES |= {"sim": "evaluation.sim.record", "eval_sim": "evaluation.sim.measure"}
+_HOMES |= {"sim": "evaluation.sim.record", "eval_sim": "evaluation.sim.measure", "report": "reporting.build"}
 
 
 def __getattr__(name: str) -> Any:

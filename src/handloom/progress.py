@@ -11,6 +11,12 @@ def silent(step: str, done: float, total: float) -> None:
     pass
 
 
+def duration(seconds: float) -> str:
+    if seconds < 300:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
 class Meter:
     """One step, which threads advance item by item."""
 

@@ -146,7 +146,7 @@ def test_wan_trains_from_cached_latents_as_from_pictures_without_its_encoders(
 
     assert prepare(str(data), tmp_path / "c.toml", {}, True, lambda *_: None).windows == 34
     code = "import sys; sys.modules.update(av=None, diffusers=None); import handloom\n"
-    code += "handloom.loading = __import__('handloom.loading.mixture').loading; handloom.loading.mixture.MEASURED_WINDOWS = 50\n"
+    code += "import handloom.loading.mixture; handloom.loading.mixture.MEASURED_WINDOWS = 50\n"
     code += "print(handloom.train('wam', 'data', 'cached', config='c.toml', latents=True).losses)"
     said = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert said.returncode == 0, said.stderr

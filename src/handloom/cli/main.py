@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 import handloom
-from handloom.cli import models, simulation
+from handloom.cli import models, report, simulation
 from handloom.cli.progress import progress_bar
+from handloom.cli.words import printable
 from handloom.errors import HandloomError
 
 app = typer.Typer(
@@ -102,6 +103,7 @@ def curate(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what the run would need.")] = False,
     sample: Annotated[int | None, typer.Option(metavar="N", help="Try N random inputs, and project the rest.")] = None,
+    with_report: Annotated[bool, typer.Option("--report/--no-report", help="Write pages to review it on.")] = True,
     limit: Limit = None,
     workers: WorkerCount = None,
     executor: Executor = None,
@@ -114,6 +116,7 @@ def curate(
     from handloom.pipeline.curate import NothingKept
 
     arguments["limits"] = _limits(arguments.pop("limit")) or None
+    del arguments["with_report"]
     if arguments.pop("dry_run"):
         del arguments["out"]
         with progress_bar() as progress:
@@ -130,6 +133,8 @@ def curate(
         printing.print_inventory(error.inventory)
         raise
     printing.print_summary(summary)
+    if with_report:
+        report.report_on(summary.out, summary.work / "report")
 
 
 @app.command()
@@ -169,7 +174,7 @@ def check(
     workers: WorkerCount = None,
 ) -> None:
     """Name each defect of a LeRobot dataset. Exit 0: sound, 1: defects, 2: unreadable."""
-    from handloom.cli import reports
+    from handloom.cli import findings
 
     try:
         with progress_bar() as progress:
@@ -178,7 +183,7 @@ def check(
             )
     except HandloomError as error:
         raise typer.BadParameter(str(error)) from error  # status 1 would mean defects
-    reports.print_checked(checked, as_json)
+    findings.print_checked(checked, as_json)
     raise typer.Exit(checked.status)
 
 
@@ -209,16 +214,17 @@ def convert(
         bool, typer.Option("--keep-binary", help="Leave columns of bytes as they are, though LeRobot cannot load them.")
     ] = False,
     same_units: Annotated[bool, typer.Option("--same-units", help="Merge though the units seem to differ.")] = False,
+    review: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Apply marks saved in the report.")] = None,
     limit: Limit = None,
     workers: WorkerCount = None,
 ) -> None:
     """Repair, merge, select or change the format of LeRobot datasets or a mixture, into a new one."""
     arguments = dict(locals())
-    from handloom.cli import reports
+    from handloom.cli import findings
 
     with progress_bar() as progress:
         converted = handloom.convert(limits=_limits(arguments.pop("limit")), **arguments, progress=progress)
-    reports.print_converted(converted)
+    findings.print_converted(converted)
 
 
 @app.command()
@@ -287,16 +293,16 @@ def push(
 ) -> None:
     """Check a dataset and upload it to the Hub, privately."""
     arguments = dict(locals())
-    from handloom.cli import reports
+    from handloom.cli import findings
     from handloom.pipeline.push import HasDefects
 
     try:
         with progress_bar() as progress:
             pushed = handloom.push(limits=_limits(arguments.pop("limit")), **arguments, progress=progress)
     except HasDefects as error:
-        reports.print_report(error.report)
+        findings.print_report(error.report)
         raise
-    reports.print_pushed(pushed, public)
+    findings.print_pushed(pushed, public)
 
 
 @app.command()
@@ -314,8 +320,10 @@ def demo(
     print(
         f"\nThe palms are {1e3 * result.palm_error_m:.0f} mm from the scene's truth on average. Watch {result.preview}"
     )
+    report.report_on(result.summary.out, out / "report")
 
 
+app.add_typer(report.app)
 app.add_typer(models.app)
 app.add_typer(simulation.app)
 
@@ -325,7 +333,16 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)
     try:
-        app()
+        sys.exit(app(standalone_mode=False))
+    except typer.Abort:
+        sys.exit(130)
+    except typer.TyperException as error:
+        context, message = getattr(error, "ctx", None), error.format_message()
+        if context and not message.startswith("Usage:"):  # a group without arguments answers with its help
+            message = printable(f"handloom: {message.removeprefix('Invalid value: ').rstrip('.')}")
+            message += f"{'.' * (message[-1] not in '?)')} See `{context.command_path} --help`."
+        print(message, file=sys.stderr)
+        sys.exit(error.exit_code)
     except HandloomError as error:
         sys.exit(f"handloom: {error}")
     except OSError as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from handloom.cli.words import count, printable
 from handloom.episode import Rejection
 from handloom.language import measured
+from handloom.progress import duration
 
 if TYPE_CHECKING:
     from handloom.pipeline.curate import Summary
@@ -42,7 +43,7 @@ def print_summary(summary: "Summary") -> None:
     print(f"{summary.out}: LeRobot {summary.format}, {size} at {summary.fps} fps")
     print(
         f"  Kept      {count(len(summary.episodes), 'episode')} with {count(summary.authors.total(), noun)}, "
-        f"{_time(kept_s)} of {_time(summary.input_s)}, from {len(kept)} of {count(summary.inputs, 'input')}"
+        f"{duration(kept_s)} of {duration(summary.input_s)}, from {len(kept)} of {count(summary.inputs, 'input')}"
     )
     if summary.carried:
         print(f"            and {count(summary.carried, 'episode')} from earlier runs")
@@ -69,8 +70,10 @@ def print_summary(summary: "Summary") -> None:
         print(printable(f"  Unused    {count(len(unused), 'exclusion')} matched no input, such as {unused[0]}"))
     print_inventory(summary.inventory)
     if projection := summary.projection:
-        margin = "" if projection.margin_s is None else f", give or take {_time(projection.margin_s)}"
-        print(f"All {count(projection.inputs, 'input')} would give about {_time(projection.usable_s)} to use{margin}.")
+        margin = "" if projection.margin_s is None else f", give or take {duration(projection.margin_s)}"
+        print(
+            f"All {count(projection.inputs, 'input')} would give about {duration(projection.usable_s)} to use{margin}."
+        )
     if projection or summary.recipe in ("general", "ego"):
         return
     release = "0.3.3" if summary.format == "v2.1" else "0.6 or newer" if summary.language_columns else "0.4 or newer"
@@ -107,7 +110,7 @@ def _print_rules(title: str, rejections: list[Rejection]) -> None:
     for rejection in rejections:
         by_rule[rejection.rule, rejection.start_s is None].append(_duration_s(rejection))
     for line, ((rule, whole), lengths) in enumerate(by_rule.items()):
-        amount = count(len(lengths), "input") if whole else f"{_time(sum(lengths))} in {count(len(lengths), 'part')}"
+        amount = count(len(lengths), "input") if whole else f"{duration(sum(lengths))} in {count(len(lengths), 'part')}"
         print(f"  {'' if line else title:10}{rule}: {amount}")
 
 
@@ -117,8 +120,6 @@ def _print_hands(summary: "Summary", inputs: list[dict[str, Any]]) -> None:
     print(f"  Lenses    {', '.join(f'{number} from {source}' for source, number in lenses.most_common())}{advice}")
     if (summary.out / "previews").exists():
         print(f"  Previews  {summary.out / 'previews'}")
-    else:
-        print("Look before you train: add --preview to the same command.")
 
 
 def print_tracked(summary: "TrackSummary") -> None:
@@ -133,13 +134,3 @@ def print_tracked(summary: "TrackSummary") -> None:
 
 def _duration_s(rejection: Rejection) -> float:
     return (rejection.end_s or 0) - (rejection.start_s or 0)
-
-
-def _time(seconds: float) -> str:
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 300
-        else f"{seconds / 60:.1f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from handloom.errors import HandloomError
-from handloom.evaluation.pictures import read_picture
 from handloom.files import atomic
 from handloom.models.wam.settings import VALUES
 from handloom.serving.wam import WorldPolicy
+from handloom.sources.photos import read_picture
 from handloom.video.write import FromRgb, write
 
 FORMAT_VERSION, MIN_HEIGHT_PX = 1, 384

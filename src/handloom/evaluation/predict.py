@@ -12,7 +12,6 @@ from pydantic import BaseModel, ValidationError
 from handloom.config import explained
 from handloom.errors import HandloomError
 from handloom.evaluation.imagine import Imagined, imagine
-from handloom.evaluation.pictures import read_picture
 from handloom.evaluation.videos import write_prediction
 from handloom.files import atomic
 from handloom.geometry.arms import SIDES
@@ -26,6 +25,7 @@ from handloom.motion.track import track
 from handloom.pipeline.settings import Settings
 from handloom.serving.hands import POSE, Hands
 from handloom.serving.vla import HandPolicy, Prediction
+from handloom.sources.photos import read_picture
 from handloom.video.images import Rgb
 from handloom.video.probe import probe
 from handloom.video.write import FromRgb, write

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
+FULL_FRAME_WIDTH_MM = 36.0
 MAX_PINHOLE_FOV_DEG = 120.0  # a wider pinhole spends most of its pixels on the rim
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from handloom.errors import HandloomError
 
 Result = TypeVar("Result")
@@ -41,6 +43,16 @@ def load(name: str, model_class: str, processor_class: str, remedy: str) -> tupl
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise HandloomError(f"{name}: cannot load this model ({cause}). {remedy}") from error
+
+
+def unit_vectors(model: Any, processor: Any, **given: Any) -> np.ndarray:
+    """An encoder's pooled output for each text or picture."""
+    import torch
+
+    inputs = processor(**given, return_tensors="pt")
+    with torch.inference_mode():
+        vectors = model(inputs[model.main_input_name].to(model.device)).pooler_output.float().cpu().numpy()
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def best_device(name: str | None = None) -> Any:

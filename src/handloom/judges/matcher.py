@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from handloom.files import atomic, digest, user_cache
-from handloom.judges.loading import Place, load, public_name
+from handloom.judges.loading import Place, load, public_name, unit_vectors
 
 REMEDY = "Connect once so that it can download, or do without it: --objects none, or --review none."
 TEXT_BATCH, PICTURE_BATCH = 16, 4
@@ -45,7 +45,7 @@ def _embed_texts(name: str, texts: Sequence[str]) -> np.ndarray:
     tower = load(name, "SiglipTextModel", "AutoTokenizer", REMEDY)
     batches = [list(texts[start : start + TEXT_BATCH]) for start in range(0, len(texts), TEXT_BATCH)]
     # SigLIP reads its last position, so it needs the padding that it was trained with.
-    return np.concatenate([_embed(*tower, text=batch, padding="max_length", max_length=64) for batch in batches])
+    return np.concatenate([unit_vectors(*tower, text=batch, padding="max_length", max_length=64) for batch in batches])
 
 
 @lru_cache(2)
@@ -55,13 +55,4 @@ def _vision(name: str) -> tuple[Any, Any]:
 
 
 def _embed_pictures(name: str, batch: list[np.ndarray]) -> np.ndarray:
-    return _embed(*_vision(name), images=batch)
-
-
-def _embed(model: Any, processor: Any, **given: Any) -> np.ndarray:
-    import torch
-
-    inputs = processor(**given, return_tensors="pt")
-    with torch.inference_mode():
-        vectors = model(inputs[model.main_input_name].to(model.device)).pooler_output.float().cpu().numpy()
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return unit_vectors(*_vision(name), images=batch)

@@ -20,7 +20,7 @@ from handloom.loading.mixfile import VIEWS, Listing, View
 from handloom.loading.prompts import Prompts
 from handloom.loading.source import Sample, Source
 
-CLIPPED_AT = 2.0
+CLIPPED_AT, OPENING_STEPS = 2.0, 3
 CROP, JITTER = 0.95, (0.3, 0.4, 0.5, 0.08)
 _AT_REST = np.tile([0.0, 0, 0, 1, 0, 0, 0, 0], 2)
 Stack = UInt8[np.ndarray, "frame 3 _y _x"]
@@ -69,6 +69,7 @@ class CanvasWindow:
     prompts: Prompts = field(default_factory=Prompts)
     augment: bool = False
     acts: bool = True  # otherwise every source counts as video alone
+    opening_weight: int = 1  # once an arm is on its way, its state tells the goal, and the prompt is not needed
 
     def sizes(self, listing: Listing) -> dict[str, Size]:
         if not listing.views:
@@ -82,7 +83,8 @@ class CanvasWindow:
         if self.acts and source.step != 1:
             some = partial(source.numbers, rows=slice(0, None, 1 + source.index.rows // 10_000))
             require_targets(source.index.features, some, source.listing.name, source.index.fps)
-        return episodes[:, 1:]
+        openings = np.column_stack([episodes[:, 1], episodes[:, 2].clip(max=round(OPENING_STEPS * source.step) or 1)])
+        return np.vstack([episodes[:, 1:], *[openings] * (self.opening_weight - 1)])
 
     def normaliser(self, stats: Stats) -> Normaliser:
         return replace(Normaliser.from_stats(stats), limit=CLIPPED_AT)

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from handloom.errors import BadInput
-from handloom.geometry.lens import Lens
+from handloom.geometry.lens import FULL_FRAME_WIDTH_MM, Lens
 from handloom.motion.bundle import LensBelief, adjust
 from handloom.motion.camera import keyframes, reconstruct
 from handloom.motion.observe import Observations, working_size
@@ -23,7 +23,6 @@ SPREAD = np.array([20.0, 0.1])  # of the field of view and the distortion, befor
 OVERCONFIDENCE = 3.0  # rolling shutters and stabilisers are not in the model
 MIN_MATCHES, MAX_KEYFRAMES = 60, 80
 MAX_FOV_DOUBT_DEG = 12.0
-FULL_FRAME_WIDTH_MM = 36.0
 
 
 def guess(size: tuple[int, int], camera_moves: bool) -> Lens:

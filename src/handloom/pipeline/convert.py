@@ -151,7 +151,7 @@ def _repairs(part: Part, request: Request, named: bool) -> Iterator[str]:
 
 
 def _edits(part: Part, copier: Copier, writer: Writer, request: Request) -> Iterator[str]:
-    reader, numbers = part.reader, [new for new, _, _ in part.written.values()]
+    reader, numbers = part.reader, [piece.new for piece in part.pieces]
     if reader.version != writer.version:
         yield f"changed the format from {reader.version} to {writer.version}"
     if part.fit.step != 1:
@@ -172,7 +172,15 @@ def _edits(part: Part, copier: Copier, writer: Writer, request: Request) -> Iter
             yield f"stored {key} as {'JSON text, as v2.1 has no such type' if 'encoding' in wanted else 'language'}"
         if key in reader.cameras and reader.videos.typical[key].has_sound:
             yield f"{key} has sound, which stays only in files that are copied whole"
-    cut = {old: part.scan.lengths[old] - (stop - start) for old, (_, start, stop) in part.written.items()}
+    if bad := sum(len(own.bad_spans) for own in part.marked.values() if not own.is_bad):
+        yield f"cut out {bad} span{'s' * (bad > 1)} marked as bad"
+    if corrected := sum(len(own.corrections) for own in part.marked.values() if not own.is_bad):
+        yield f"corrected {corrected} caption{'s' * (corrected > 1)}"
+    cut = {
+        old: part.scan.lengths[old] - (stop - start)
+        for old, _, start, stop in part.pieces
+        if not (old in part.marked and part.marked[old].bad_spans)
+    }
     if request.trim_idle:
         episodes = ranges(part.offset + old for old, rows in cut.items() if rows)
         yield f"trimmed {sum(cut.values())} idle rows from episodes {episodes}" if episodes else "found no idle ends"
@@ -184,7 +192,9 @@ def _remaining(part: Part, request: Request, version: str) -> Iterator[Finding]:
     for finding in part.findings:
         if not (finding.note or finding.rule == "long_episode" or _mended(finding, part, request)):
             yield finding
-    lengths = {old: len(part.fit.rows(stop - start)) for old, (_, start, stop) in part.written.items()}
+    lengths = {
+        old: max(len(part.fit.rows(each.stop - each.start)) for each in own) for old, own in part.written.items()
+    }
     coarse = too_coarse(np.arange(max(lengths.values())), part.fit.fps)
     if version == "v2.1" and coarse.any():
         long = Findings()

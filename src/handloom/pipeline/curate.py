@@ -20,6 +20,7 @@ from handloom.pipeline.plan import make_plan
 from handloom.pipeline.recipe import Runner
 from handloom.pipeline.records import Row
 from handloom.pipeline.settings import Settings
+from handloom.pipeline.snapshots import take_snapshots
 from handloom.pipeline.survey import Surveyed, Surveyor
 from handloom.pipeline.workspace import open_workspace
 from handloom.progress import Meter, Progress, silent
@@ -33,6 +34,7 @@ class Summary:
     """Counts are this run's. The dataset also holds `carried` episodes from inputs of earlier runs."""
 
     out: Path
+    work: Path
     format: str
     fps: int
     size: tuple[int, int] | None  # of the first camera
@@ -98,6 +100,7 @@ def curate(
         for source, rejection in refused.items():
             assembly.reject([rejection], identity(source) | {"input_s": surveyor.durations_s.get(source)})
         rejections += _write(assembly, Runner(settings, plan, workers, judges, workspace), surveyed, old, progress)
+        take_snapshots(assembly.records.rejections[earlier:], surveyed, settings, workspace, workers)
 
         records, kept_old, size = assembly.records, None, next(iter(plan.sizes.values()), None)
         if not records.sources:
@@ -115,6 +118,7 @@ def curate(
         raise NothingKept(Path(out), rejections, surveyor.example, inventory)
     return Summary(
         out=Path(out).expanduser(),
+        work=workspace.folder,
         format=plan.format,
         fps=plan.fps,
         size=size,

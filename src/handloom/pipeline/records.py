@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from handloom.errors import HandloomError
 from handloom.files import write_json
 from handloom.lerobot.layout import RUN_FILE
+from handloom.lerobot.read import Reader
 from handloom.motion.weights import WHEEL
 
 FORMAT_VERSION = 2  # version 1 lacks some columns, which read as empty
@@ -76,6 +77,16 @@ class Records:
             return cls(**tables, settings=run["settings"])
         except (OSError, ValueError, KeyError) as error:
             raise HandloomError(f"{root}: meta/handloom is damaged ({error}). Choose another -o.") from error
+
+    @classmethod
+    def of(cls, reader: Reader) -> Self:
+        """Empty unless they still describe its episodes: another tool may have changed those and kept `meta/`."""
+        try:
+            records = cls.read(reader.root)
+        except HandloomError:
+            return cls()
+        stated = [(row["episode_index"], row["length"]) for row in records.sources]
+        return records if stated == [(entry.index, entry.length) for entry in reader.listed] else cls()
 
     def write_table(self, name: str, folder: Path) -> None:
         pq.write_table(pa.Table.from_pylist(getattr(self, name), SCHEMAS[name]), folder / f"{name}.parquet")

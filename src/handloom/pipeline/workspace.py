@@ -25,6 +25,10 @@ class Workspace:
     def folder(self) -> Path:
         return self.out.with_name(f"{self.out.name}.work")
 
+    @property
+    def snapshots(self) -> Path:
+        return self.folder / "snapshots"
+
     def of_input(self, content_id: str) -> Path:
         return self.folder / "inputs" / content_id
 

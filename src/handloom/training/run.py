@@ -15,7 +15,7 @@ from handloom.errors import HandloomError
 from handloom.files import PARTIAL, as_json
 from handloom.models.checkpoint import NAME, Checkpoint, checkpoints_in, save
 from handloom.training.ranks import Ranks, like, whole
-from handloom.training.settings import FREE
+from handloom.training.settings import FREE, Training
 
 MARK = ".handloom-run"
 FIXED = ("model", "training", "data")  # the facts that a resumed run must share with its checkpoint
@@ -39,9 +39,10 @@ class Run:
 
     def require_same(self, checkpoint: Checkpoint, facts: Mapping[str, Any]) -> None:
         new = json.loads(as_json({part: facts[part] for part in FIXED}))
+        usual = Training().model_dump(mode="json")  # for settings that are newer than the checkpoint
         for part in FIXED:
             for name, value in new[part].items():
-                if name not in FREE and (old := checkpoint.facts[part].get(name)) != value:
+                if name not in FREE and (old := checkpoint.facts[part].get(name, usual.get(name))) != value:
                     raise HandloomError(
                         f"{self.folder}: was trained with {name} = {old}, and this would be {value}. "
                         f"To go on from it all the same, use --init {self.folder} with another -o."

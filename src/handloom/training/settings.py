@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from handloom.config import Strict, explained, read_toml
 from handloom.errors import HandloomError
@@ -80,6 +80,7 @@ class Training(Strict):
     schedule: Literal["constant", "cosine"] = "constant"
     betas: tuple[float, float] = (0.9, 0.99)
     weight_decay: float = Field(default=0.1, ge=0)
+    muon: bool = False
     clip: float = Field(default=1, gt=0)
     bf16: bool | None = None  # default: on a GPU that has it
     half_weights: bool | None = None  # default: where the optimiser would not fit otherwise
@@ -92,3 +93,9 @@ class Training(Strict):
     validation_samples: int = Field(default=256, ge=0)
     save_every: int = Field(default=1000, ge=1)
     keep: int = Field(default=3, ge=1)
+
+    @model_validator(mode="after")
+    def _one_optimiser(self) -> Self:
+        if self.muon and self.half_weights:
+            raise ValueError("muon and half_weights are two optimisers. Set one of them to false")
+        return self

@@ -24,7 +24,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"chunks": 2, "chunk": 8, "chunk_latents": 1, "noise_shift": 10, "action_weight": 20, "text_dropout": 0}
     | {"sampling_steps": 3, "skipped_steps": (), "guidance": 1, "describes": (), "augment": False}
     | {"batch_size": 32, "micro_batch": 32, "rate": 3e-3, "backbone_rate": 3e-3, "frozen_steps": 0}
-    | {"betas": (0.9, 0.98), "weight_decay": 0.01, "schedule": "cosine", "save_every": 500, "keep": 12},
+    | {"betas": (0.9, 0.98), "weight_decay": 0.01, "schedule": "cosine", "save_every": 500, "keep": 12}
+    | {"muon": True, "opening_weight": 6},
 }
 STAGES: dict[str, dict[str, Any]] = {
     "general": {"caption": "detailed", "steps": 25_000, "batch_size": 256},
@@ -42,6 +43,7 @@ class Settings(WamSettings, Prompts, Training):
     augment: bool = True
     ego_share: float | None = Field(default=None, ge=0, le=1)  # against UMI
     weights_by: Annotated[Literal["ratio", "duration", "frames"] | None, AnyCase] = None
+    opening_weight: int = Field(default=1, ge=1, le=100)
     latents: bool = False
     latents_every: int | None = Field(default=None, ge=1)  # steps. Default: a chunk
 
@@ -57,6 +59,7 @@ class Settings(WamSettings, Prompts, Training):
             stride=self.chunk // self.chunk_frames,
             size=self.canvas,
             prompts=Prompts(caption=self.caption, describes=self.describes),
+            opening_weight=self.opening_weight,
             acts=self.stage != "general",
         )
 

@@ -20,6 +20,7 @@ from handloom.loading.mixture import Mixture
 from handloom.models.checkpoint import Checkpoint
 from handloom.progress import Progress
 from handloom.training.half import HalfAdamW
+from handloom.training.muon import Muon
 from handloom.training.ranks import whole
 from handloom.training.run import Run
 from handloom.training.settings import Training
@@ -124,6 +125,9 @@ class Trainer:
         groups = [each for each in groups if each["params"]]
         if training.half_weights:
             return HalfAdamW(groups, training.betas, compiles=self.compiles)
+        if training.muon:
+            matrices = (each for block in self.model.blocks() for each in block.parameters() if each.ndim == 2)
+            return Muon(groups, matrices, betas=training.betas, fused=fused)
         return torch.optim.AdamW(groups, betas=training.betas, fused=fused)
 
     def _batches(self, samples: Samples, start: int, stop: int, workers: int) -> Generator[Item, None, None]:

@@ -106,7 +106,9 @@ def make_job(data: str, run: Run, init: str | None, given: Given, progress: Prog
         Wam.restore(loaded, settings.model) if loaded else Wam(settings.model, backbone.video_stream(settings.model))
     )
     if settings.half_weights is None:
-        halves = resumed.facts["training"]["half_weights"] if resumed else _crowds(model, run.ranks)
+        halves = (
+            resumed.facts["training"]["half_weights"] if resumed else not settings.muon and _crowds(model, run.ranks)
+        )
         settings = settings.model_copy(update={"half_weights": halves})
     job = job_for(model.float(), mix, settings, resumed, run.ranks.device)
     earlier = start.facts["pretraining_steps"] + start.facts["step"] if start else 0

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from handloom.errors import COPY_AGAIN, BadInput
-from handloom.video.probe import main_stream, open_container
+from handloom.video.probe import as_fraction, main_stream, open_container
 from handloom.video.watch import watched
 
 NO_FRAME = int(np.iinfo(np.int64).min)
@@ -84,7 +84,7 @@ def _read(path: Path, *_version: int) -> Packets:
         return Packets(
             stream_index=stream.index,
             pts=np.sort(stamps),
-            tick_s=stream.time_base,
+            tick_s=as_fraction(stream.time_base),
             frame_of_packet=stamps.argsort(kind="stable").argsort(),
             keyframe=keyframe.astype(bool),
             hides_frames=bool(hidden.any()),

@@ -101,16 +101,16 @@ def _probe(path: Path, *_version: int) -> Video:
             if packet.pts is not None and not packet.is_discard:
                 stamps.append(packet.pts)
                 last_ticks = packet.duration or last_ticks
-        if first is None or first.pts is None or not stamps or stream.time_base is None:
+        if first is None or first.pts is None or not stamps or not stream.time_base:
             raise BadInput("unreadable", f"has no frame that decodes. {COPY_AGAIN}")
         pts = np.unique(stamps)
         pts = pts[pts >= first.pts]  # a stream cut without re-encoding can open with frames that lack a reference
-        tick_s = stream.time_base
+        tick_s = as_fraction(stream.time_base)
         usual_ticks = np.median(np.diff(pts)) if len(pts) > 1 else last_ticks or 1 / (30 * tick_s)
         duration_s = float(pts[-1] - pts[0] + usual_ticks) * float(tick_s)
         _check_whole(container, stream, packets, duration_s, end_s=duration_s + float(pts[0] * tick_s))
         turns = _turns(first)
-        width, height = _square_pixels(first.width, first.height, stream.sample_aspect_ratio or Fraction(1))
+        width, height = _square_pixels(first.width, first.height, as_fraction(stream.sample_aspect_ratio or 1))
         if "transpose" in turns:
             width, height = height, width
         tags = {**container.metadata, **stream.metadata}
@@ -126,6 +126,11 @@ def _probe(path: Path, *_version: int) -> Video:
             transfer=stream.codec_context.color_trc,
             tags={key: text for key, text in tags.items() if "focal" in key.lower()},  # the rest can hold a location
         )
+
+
+def as_fraction(ratio: Any) -> Fraction:
+    """Newer PyAV has a class of its own for these."""
+    return Fraction(ratio.numerator, ratio.denominator)
 
 
 def main_stream(container: InputContainer) -> VideoStream:

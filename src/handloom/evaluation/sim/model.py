@@ -5,6 +5,8 @@ import hashlib
 import os
 import sys
 import zipfile
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,8 @@ def import_mujoco() -> Any:
                 "The simulator draws with OSMesa, which this system lacks. Install the package libosmesa6 (Debian, "
                 "Ubuntu) or mesa-libOSMesa (Fedora). With a GPU, you can set MUJOCO_GL=egl instead."
             )
+        if find_spec("triton"):  # PyTorch's. It crashes if Mesa's LLVM is loaded before its own
+            import_module("triton")
     import mujoco
 
     return mujoco

@@ -66,6 +66,7 @@ def video_stream(settings: WamSettings) -> VideoStream:
         freq_dim=16,
         padded_text=None,
         places=settings.canvas[0] * settings.canvas[1] // (2 * CELL_PX) ** 2,
+        gist=True,
     )
     stream = VideoStream(shape)
     nn.init.normal_(stream.places, std=0.3)

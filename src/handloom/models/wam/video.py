@@ -27,6 +27,7 @@ class VideoShape:
     freq_dim: int = 256
     padded_text: int | None = 512  # the length to which prompts were padded in pretraining
     places: int = 0  # tokens in a frame that each learn a vector. Wan has only RoPE
+    gist: bool = False  # the prompt also modulates each block. From scratch, attention alone learns to ignore it
 
     @property
     def width(self) -> int:
@@ -79,6 +80,8 @@ class VideoStream(nn.Module):
         self.proj_out, self.scale_shift_table = nn.Linear(width, 4 * shape.in_channels), layers.table(2, width)
         if shape.places:
             self.places = nn.Parameter(torch.zeros(shape.places, width))
+        if shape.gist:
+            self.gist = nn.Linear(shape.text_dim, 6 * width)
 
     def text_bias(self, lengths: Tensor, count: int) -> Tensor:
         """Wan attends to hundreds of padding tokens. They are all alike, so a few can stand for them exactly."""
@@ -109,6 +112,9 @@ class VideoStream(nn.Module):
         tokens = functional.linear(patches, weight.flatten(1), self.patch_embedding.bias)
         tokens = tokens + self.places.type_as(tokens) if self.shape.places else tokens
         (embedded, by_block), turn = self.condition_embedder(levels), self._turn(times, rows, columns)
+        if self.shape.gist:
+            gist = self.gist((text.sum(1) / lengths[:, None].sqrt()).type_as(weight))
+            by_block = by_block + gist.view(len(text), 1, 6, -1)
         text = functional.pad(text, (0, 0, 0, TEXT_BUCKET - text.shape[1] % TEXT_BUCKET))
         given = memory or [self.condition_embedder.text_embedder(text)] * len(self.blocks)
         bias, seen = self.text_bias(lengths, text.shape[1]), []

@@ -18,10 +18,12 @@ from handloom.geometry.rates import resampled_rows
 from handloom.lerobot.layout import FORMAT_FILES
 from handloom.lerobot.paths import files_in, leads_outside
 from handloom.lerobot.places import top_folder
-from handloom.pipeline.conversion.parts import Part
+from handloom.pipeline.conversion.marks import rejections
+from handloom.pipeline.conversion.parts import Part, Piece
 from handloom.pipeline.inspection.structure import splits
+from handloom.pipeline.records import Records
 
-SUBTASKS = "meta/subtasks.parquet"
+SUBTASKS, SPANS, REJECTIONS = (f"meta/{name}.parquet" for name in ("subtasks", "handloom/spans", "handloom/rejections"))
 _STANDARD = {"codebase_version", "fps", "features", "splits", "chunks_size", "data_path", "video_path"}
 _STANDARD |= {f"total_{noun}" for noun in ("episodes", "frames", "tasks", "videos", "chunks")}
 _STANDARD |= {"data_files_size_in_mb", "video_files_size_in_mb"}
@@ -46,17 +48,17 @@ def shifted(content: Any, start: int, stop: int, step: float) -> Any:
     return content
 
 
-def _is_cut(part: Part, old: int) -> bool:
-    return part.written[old][1:] != (0, part.scan.lengths[old]) or part.fit.step != 1
+def _is_cut(part: Part, piece: Piece) -> bool:
+    return (piece.start, piece.stop) != (0, part.scan.lengths[piece.old]) or part.fit.step != 1
 
 
-def _following(part: Part, old: int, content: Any) -> Any:
-    return shifted(content, *part.written[old][1:], part.fit.step) if _is_cut(part, old) else content
+def _following(part: Part, piece: Piece, content: Any) -> Any:
+    return shifted(content, piece.start, piece.stop, part.fit.step) if _is_cut(part, piece) else content
 
 
 def _unmoved(part: Part) -> bool:
-    same = all(new == old and not _is_cut(part, old) for old, (new, _, _) in part.written.items())
-    return same and not part.fit.sizes and len(part.written) == len(part.reader.listed)
+    same = all(piece.new == piece.old and not _is_cut(part, piece) for piece in part.pieces)
+    return same and not (part.fit.sizes or part.marked) and len(part.written) == len(part.reader.listed)
 
 
 class Annexes:
@@ -78,9 +80,7 @@ class Annexes:
                 if key in _STANDARD:
                     continue
                 if isinstance(value, dict) and value.keys() == numbers and isinstance(info.get(key, {}), dict):
-                    moved = {
-                        str(new): _following(part, old, value[str(old)]) for old, (new, *_) in part.written.items()
-                    }
+                    moved = {str(each.new): _following(part, each, value[str(each.old)]) for each in part.pieces}
                     info[key] = info.get(key, {}) | moved
                 elif info.setdefault(key, value) != value:
                     others[key] = value
@@ -92,7 +92,7 @@ class Annexes:
         members = defaultdict(list)
         for part in self.parts:
             stated = splits(part.reader) or {}
-            for old, (new, *_) in part.written.items():
+            for old, new, *_ in part.pieces:
                 for name in [name for name, numbers in stated.items() if old in numbers] or ["train"]:
                     members[name].append(new)
         if all(numbers[-1] - numbers[0] + 1 == len(numbers) for numbers in members.values()):
@@ -125,10 +125,11 @@ class Annexes:
                 if as_it_is:
                     self._copy(part, name, name)
                 elif number:
-                    if written := part.written.get(int(number[0])):
-                        self._copy(part, name, _EPISODE_NAME.sub(f"{written[0]:06d}", name))
+                    for piece in part.written.get(int(number[0]), ()):
+                        self._copy(part, name, _EPISODE_NAME.sub(f"{piece.new:06d}", name))
                 elif (table := _table_by_episode(path, name)) is not None:
-                    tables[name].append(pa.Table.from_pylist(list(_moved(part, table.to_pylist())), table.schema))
+                    moved = _moved(part, _reviewed(part, name, table.to_pylist()))
+                    tables[name].append(pa.Table.from_pylist(moved, table.schema))
                 elif (rows := _lines_by_episode(path)) is not None:
                     lines[name] += _moved(part, rows)
                 else:
@@ -153,7 +154,7 @@ class Annexes:
 def _table_by_episode(path: Path, name: str) -> pa.Table | None:
     try:
         wanted = path.suffix == ".parquet" and "episode_index" in pq.read_schema(path).names
-        return pq.ParquetFile(path).read() if wanted or name == "meta/handloom/rejections.parquet" else None
+        return pq.ParquetFile(path).read() if wanted or name == REJECTIONS else None
     except (OSError, pa.ArrowException):
         return None
 
@@ -170,19 +171,33 @@ def _lines_by_episode(path: Path) -> list[dict[str, Any]] | None:
     return rows if rows and all(isinstance(row, dict) and "episode_index" in row for row in rows) else None
 
 
-def _moved(part: Part, rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _reviewed(part: Part, name: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if name == SPANS and part.marked:
+        return [own.recaptioned(row) if (own := part.marked.get(row["episode_index"])) else row for row in rows]
+    for source in Records.of(part.reader).sources if name == REJECTIONS and part.marked else ():
+        if own := part.marked.get(source.pop("episode_index")):
+            kept = [] if own.is_bad else own.pieces(0, source["length"], part.reader.fps)
+            rows += rejections(source, kept, part.reader.fps)
+    return rows
+
+
+def _moved(part: Part, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    result = []
     for row in rows:
         if (old := row.get("episode_index")) is None:
-            yield row
-        elif isinstance(old, int) and old in part.written and (moved := _following(part, old, row)) is not None:
-            new, start, stop = part.written[old]
-            if _is_cut(part, old) and {"content_id", "start_s", "length"} <= row.keys():  # our own sources.parquet
-                times = {"start_s": start, "end_s": stop}
+            result.append(row)
+        for piece in part.written.get(old, ()) if isinstance(old, int) else ():
+            if (moved := _following(part, piece, row)) is None:
+                continue
+            if _is_cut(part, piece) and {"content_id", "start_s", "length"} <= row.keys():  # our own sources.parquet
+                times = {"start_s": piece.start, "end_s": piece.stop}
                 moved |= {key: row["start_s"] + edge / part.reader.fps for key, edge in times.items()}
-                moved["length"] = len(part.fit.rows(stop - start))
+                moved["length"] = len(part.fit.rows(piece.stop - piece.start))
             if part.fit.sizes and row.get("letterbox"):
                 scale, shift = part.fit.scale_and_shift
                 moved = moved | {
                     "letterbox": (np.tile(scale, 2) * row["letterbox"] + [*shift, 0, 0]).round().astype(int)
                 }
-            yield moved | {"episode_index": new}
+            result.append(moved | {"episode_index": piece.new})
+    is_split = any(pieces[1:] for pieces in part.written.values())
+    return sorted(result, key=lambda row: row.get("episode_index") or 0) if is_split else result

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import count
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +13,10 @@ from handloom.geometry.arms import continuous
 from handloom.lerobot.block import Block
 from handloom.lerobot.language import PERSISTENT, language_column
 from handloom.lerobot.layout import INDEX_FEATURES, Features, is_numeric
+from handloom.lerobot.modality import task_columns
 from handloom.lerobot.schema import conform, make_loadable
 from handloom.lerobot.tables import shaped, to_column, whole
+from handloom.pipeline.conversion.marks import MarkedSpan, corrected
 from handloom.pipeline.conversion.parts import Part
 from handloom.pipeline.inspection.merging import SOURCE_TIME, order_of
 from handloom.quality.gauges import Gauge
@@ -53,6 +58,45 @@ def converted(
     return pa.table(columns | {"timestamp": to_column(time_s, features["timestamp"])})
 
 
+def recaptioned(part: Part, block: Block) -> Block:
+    """With a reviewer's captions. The reader learns the new texts."""
+    reader, features = part.reader, part.scan.features
+    columns = {name: block.numbers(name).copy() for name in ("task_index", *task_columns(part.scan.modality, features))}
+    speaks = features.get(PERSISTENT, {}).get("dtype") == "language"
+    said, free = [], count(max([0, *reader.tasks]) + 1)
+
+    def renamed(span: MarkedSpan, caption: str, old: int) -> int:
+        if old not in reader.tasks or (text := corrected(reader.tasks[old], span, caption)) == reader.tasks[old]:
+            return old
+        number = next(free)
+        reader.tasks[number] = text
+        return number
+
+    for position, entry in enumerate(block.entries):
+        rows, marked = block.rows(position), part.marked.get(entry.index)
+        language = whole(block.table[PERSISTENT][rows]) if speaks else None
+        for span, caption in marked.corrections if marked else ():
+            for own in (numbers[rows][span.start : span.stop] for numbers in columns.values()):
+                own[:] = renumbered(own, partial(renamed, span, caption))
+            if language is not None:
+                language = _resaid(language, span, caption, reader.fps).cast(language.type)
+        said.append(language)
+    for name, numbers in columns.items():
+        block = block.with_column(
+            name,
+            to_column(numbers, {"dtype": "int64", "shape": features.get(name, INDEX_FEATURES["task_index"])["shape"]}),
+        )
+    return block.with_column(PERSISTENT, pa.concat_arrays(said)) if speaks else block
+
+
+def _resaid(column: pa.Array, span: MarkedSpan, caption: str, fps: float) -> pa.Array:
+    def resaid(said: dict[str, Any]) -> dict[str, Any]:
+        is_meant = said["content"] == span.caption and round(said["timestamp"] * fps) == span.start
+        return said | {"content": caption} if is_meant else said
+
+    return language_column(PERSISTENT, [list(map(resaid, row or [])) for row in column.to_pylist()])
+
+
 def _aligned(block: Block, name: str, gauges: list[Gauge]) -> np.ndarray:
     """The same rotations, written without sign flips and wraps within an episode."""
     values = block.numbers(name).copy()
@@ -79,9 +123,22 @@ def picked(table: pa.Table, rows: np.ndarray, fps: float, start_s: float, featur
         columns[name] = table[name].take(ends if _OF_AN_END.fullmatch(name) else rows)
     columns["timestamp"] = to_column(np.arange(len(rows)) / fps, features["timestamp"])
     if features.get(PERSISTENT, {}).get("dtype") == "language":
-        shifted = [
-            [each | {"timestamp": max(each["timestamp"] - start_s, 0)} for each in row or []]
-            for row in columns[PERSISTENT].to_pylist()
-        ]
-        columns[PERSISTENT] = language_column(PERSISTENT, shifted)
+        said = [_within(row or [], start_s, len(rows), fps) for row in columns[PERSISTENT].to_pylist()]
+        columns[PERSISTENT] = language_column(PERSISTENT, said)
     return pa.table(columns)
+
+
+def _within(said: list[dict[str, Any]], start_s: float, rows: int, fps: float) -> list[dict[str, Any]]:
+    """Of those of one kind that began before the start, the last stays: the loader wants no ties."""
+    began_s = {
+        (each["style"], each["role"], each["camera"]): each["timestamp"]
+        for each in sorted(said, key=lambda each: each["timestamp"])
+        if each["timestamp"] <= start_s + 0.5 / fps
+    }
+    return [
+        each | {"timestamp": max(round((each["timestamp"] - start_s) * fps), 0) / fps}
+        for each in said
+        if began_s.get((each["style"], each["role"], each["camera"]), 0)
+        <= each["timestamp"]
+        < start_s + (rows - 0.5) / fps
+    ]

@@ -18,8 +18,8 @@ from handloom.lerobot.modality import task_columns
 from handloom.lerobot.stats import ImageStats
 from handloom.lerobot.write import EpisodeData, Writer
 from handloom.pipeline.conversion.annexes import shifted
-from handloom.pipeline.conversion.columns import converted, picked, renumbered
-from handloom.pipeline.conversion.parts import Part
+from handloom.pipeline.conversion.columns import converted, picked, recaptioned, renumbered
+from handloom.pipeline.conversion.parts import Part, Piece
 from handloom.pipeline.conversion.request import Request
 from handloom.pipeline.executor import in_order
 from handloom.pipeline.inspection.pictures import quick_stats
@@ -68,13 +68,13 @@ class Copier:
         # In the old order, so that task_index stays as it is. The texts of episodes that were left out go with them.
         listed = {text for entry in part.entries for text in entry.tasks}
         for number, text in sorted(reader.tasks.items(), key=lambda pair: (pair[0] < 0, abs(pair[0]))):
-            if not part.left_out or number in part.scan.used_tasks or text in listed:
+            if not part.marked and (not part.left_out or number in part.scan.used_tasks or text in listed):
                 self._task_number(number)
         self.stored = self._trusted_stats()
         cuts = (cut for block in reader.blocks(part.entries) for cut in self._cuts(block))
         for cut in in_order(self._with_pictures, cuts, workers) if self.keys else cuts:
             number = len(self.writer.episodes) + len(self.writer.pending)
-            part.written[cut.entry.index] = (number, cut.start, cut.stop)
+            part.written.setdefault(cut.entry.index, []).append(Piece(cut.entry.index, number, cut.start, cut.stop))
             self.writer.add(cut.data)
             yield cut.entry
 
@@ -110,31 +110,39 @@ class Copier:
             task_columns(part.scan.modality, part.scan.features), self._annotation_number
         )
         numbered |= {"subtask_index": self.subtask} if self.subtask else {}
+        seen, fit = block, part.fit
+        if any(entry.index in part.marked for entry in block.entries):
+            block = recaptioned(part, block)
         table = converted(part, block, features, numbered, request.align_rotations)
         tasks = renumbered(block.numbers("task_index")[:, 0], self._task_number)
         motion = part.scan.trajectories.motion(block, None) if request.trim_idle else None
         for position, entry in enumerate(block.entries):
             rows, videos = block.rows(position), part.scan.excerpts.get(entry.index, {})
-            own, own_tasks, count = table[rows], tasks[rows], rows.stop - rows.start
-            start, stop = (0, count) if motion is None else self._active(motion[rows], list(videos.values()))
-            extras, listed = entry.extras, [self.text(text) for text in entry.tasks]
-            kept, fit = start + part.fit.rows(stop - start), part.fit
-            if (start, stop, fit.step) != (0, count, 1):
-                own = picked(own, kept, fit.fps, start / self.reader.fps, features)
-                extras = shifted(extras, start, stop, fit.step) or {}
-            if fit.step != 1 or fit.sizes:
-                own = fit.motion(table[rows], kept, own, features)
-            if request.tasks_from == "episodes" and listed and self.writer.tasks[own_tasks[0]] not in listed:
-                own_tasks = np.full(count, self.writer.task_index(listed[0]))
-            data = EpisodeData(
-                table=own,
-                task_indices=own_tasks[kept],
-                videos={key: excerpt.slice(start, stop) for key, excerpt in videos.items()},
-                image_stats={},
-                listed_tasks=() if request.tasks_from == "rows" else listed,
-                extras=extras,
-            )
-            yield Cut(entry, start, stop, data)
+            count, marked = rows.stop - rows.start, part.marked.get(entry.index)
+            low, high = (0, count) if motion is None else self._active(motion[rows], list(videos.values()))
+            for start, stop in marked.pieces(low, high, self.reader.fps) if marked else [(low, high)]:
+                own, extras, kept = table[rows], entry.extras, start + fit.rows(stop - start)
+                if (start, stop, fit.step) != (0, count, 1):
+                    own = picked(own, kept, fit.fps, start / self.reader.fps, features)
+                    extras = shifted(extras, start, stop, fit.step) or {}
+                if fit.step != 1 or fit.sizes:
+                    own = fit.motion(table[rows], kept, own, features)
+                own_tasks, listed = tasks[rows][kept], [self.text(text) for text in entry.tasks]
+                if marked:  # what rows said may be cut out or corrected
+                    old = {self.text(self.reader.tasks.get(n)) for n in np.unique(seen.numbers("task_index")[rows])}
+                    new = [self.writer.tasks[number] for number in dict.fromkeys(own_tasks.tolist())]
+                    listed = new + [text for text in listed if text not in old]
+                if request.tasks_from == "episodes" and listed and self.writer.tasks[own_tasks[0]] not in listed:
+                    own_tasks = np.full(len(kept), self.writer.task_index(listed[0]))
+                data = EpisodeData(
+                    table=own,
+                    task_indices=own_tasks,
+                    videos={key: excerpt.slice(start, stop) for key, excerpt in videos.items()},
+                    image_stats={},
+                    listed_tasks=() if request.tasks_from == "rows" else listed,
+                    extras=extras,
+                )
+                yield Cut(entry, start, stop, data)
 
     def _annotation_number(self, old: int) -> int:
         return self._task_number(old) if old >= 0 and old in self.reader.tasks else old

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,22 @@ from handloom.lerobot.read import Reader
 from handloom.lerobot.schema import loadable
 from handloom.lerobot.selection import key_of, numbers
 from handloom.pipeline.conversion.fitting import Fit, common_sizes, fit_of
+from handloom.pipeline.conversion.marks import Marked, find_marked
 from handloom.pipeline.conversion.mixtures import Share
 from handloom.pipeline.conversion.request import Request, camera_renames, listed, task_renames
 from handloom.pipeline.inspection.merging import SOURCE_TIME, Signature, obstacles
 from handloom.pipeline.inspection.scan import Scan, scan
 from handloom.progress import Progress
 from handloom.quality.limits import Limits
+
+
+class Piece(NamedTuple):
+    """The rows `start` to `stop` of the episode `old`, which have become the episode `new`."""
+
+    old: int
+    new: int
+    start: int
+    stop: int
 
 
 @dataclass(kw_only=True)
@@ -35,7 +46,12 @@ class Part:
     cameras: dict[str, str]  # new keys by old
     tasks: dict[str, str]
     fit: Fit
-    written: dict[int, tuple[int, int, int]] = field(default_factory=dict)  # by old number: new one, and rows kept
+    marked: dict[int, Marked]  # by a reviewer
+    written: dict[int, list[Piece]] = field(default_factory=dict)  # by old number
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for own in self.written.values() for piece in own]
 
     @property
     def reader(self) -> Reader:
@@ -83,8 +99,10 @@ def open_parts(
         {text: 0 for reader in readers for text in reader.task_numbers}
         | {text: 0 for reader in readers for entry in reader.listed for text in entry.tasks},
     )
-    parts = []
-    for name, reader, offset, share in zip(names, readers, offsets, shares, strict=False):
+    parts, marks = [], find_marked(request.review_files, readers)
+    for name, reader, offset, share, marked in zip(names, readers, offsets, shares, marks, strict=False):
+        marked = {index: own for index, own in marked.items() if offset + index in chosen}
+        chosen -= {offset + index for index, own in marked.items() if own.is_bad}
         if share.episodes is not None:
             chosen -= {offset + entry.index for entry in reader.listed if entry.index not in share.episodes}
         left_out = [entry.index for entry in reader.listed if offset + entry.index not in chosen]
@@ -99,16 +117,18 @@ def open_parts(
         own = {old: new for old, new in (share.cameras | cameras).items() if old in reader.features}
         if len(keys := [own.get(key, key) for key in reader.features]) > len(set(keys)):
             raise HandloomError(f"--rename-camera: {name} would have two of {max(keys, key=keys.count)}. Drop one.")
+        gone = {index for index, each in marked.items() if not each.pieces(0, found.lengths.get(index, 1), reader.fps)}
         part = Part(
             name=name,
             scan=found,
             offset=offset,
-            entries=[entry for entry in entries if entry.index in found.lengths],
-            left_out=left_out,
+            entries=[entry for entry in entries if entry.index in found.lengths and entry.index not in gone],
+            left_out=sorted({*left_out, *gone}),
             findings=grouped(findings),
             cameras=own,
             tasks=tasks,
             fit=Fit(reader.fps),
+            marked=marked,
         )
         parts.append(part)
     for column in listed(request.drop_column):

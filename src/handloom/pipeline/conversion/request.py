@@ -1,14 +1,17 @@
 """What a user asks of `convert`, checked against the datasets."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 
 from handloom.errors import HandloomError
 from handloom.lerobot.layout import VIDEO_PREFIX, short_name
 from handloom.lerobot.selection import Numbers, key_of
 
+Place = str | os.PathLike[str]
 Names = str | Iterable[str] | None
 Renames = str | Mapping[str, str] | Iterable[str] | None
 FORMATS = ("v2.1", "v3.0", "vitra")
@@ -31,6 +34,12 @@ class Request:
     align_rotations: bool = False
     keep_binary: bool = False
     same_units: bool = False
+    review: Place | Iterable[Place] | None = None  # files of marks
+
+    @property
+    def review_files(self) -> list[Path]:
+        given = [self.review] if isinstance(self.review, str | os.PathLike) else self.review or ()
+        return [Path(each).expanduser() for each in given]
 
 
 def format_name(text: str) -> str:

@@ -1,7 +1,7 @@
 """The pass itself."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -52,8 +52,9 @@ def scan(
     entries: Sequence[Entry] | None = None,
     workers: int | None = None,
     progress: Progress = silent,
+    watchers: Sequence[Callable[[Scan, Block], None]] = (),
 ) -> Scan:
-    """Of `entries`, or else of the whole dataset."""
+    """Of `entries`, or else of the whole dataset. `watchers` see each block, so that it is read only once."""
     statistics, features = Statistics(reader, limits), dict(reader.features)
     for key in reader.cameras if depth != "tables" else ():
         features[key] = reader.videos.true_feature(key, features[key])
@@ -80,6 +81,8 @@ def scan(
             result.trajectories.add(block)
             if depth != "tables":
                 _locate_frames(result, block)
+            for watch in watchers:
+                watch(result, block)
             yield block
             progress("Checking", len(result.lengths), len(reader.entries if entries is None else entries))
 

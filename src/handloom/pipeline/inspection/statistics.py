@@ -33,7 +33,7 @@ PICTURE_TOLERANCE = 0.08  # both sides sample a few frames
 OVERFLOWED_STD = 0.02
 
 
-def _array(stats: Any, name: str, size: int) -> np.ndarray | None:
+def stored_array(stats: Any, name: str, size: int) -> np.ndarray | None:
     try:
         values = np.array(stats[name], float).ravel()
     except (KeyError, TypeError, ValueError):
@@ -95,7 +95,7 @@ class Statistics:
             parts = [moments(values, np.zeros(1, int))]
             parts += [{key: value[None] for key, value in self.true[name].items()}] if name in self.true else []
             self.true[name] = pooled(stacked(parts, np.concatenate))
-            low, high = (_array(self.stored.get(name), key, values.shape[1]) for key in ("q01", "q99"))
+            low, high = (stored_array(self.stored.get(name), key, values.shape[1]) for key in ("q01", "q99"))
             if low is not None and high is not None:
                 beyond = np.maximum(low - values, values - high) - 1e-6 * np.maximum(1, np.abs(high))
                 # A histogram's quantile misses a value that many rows share, such as an open gripper's, by a bin.
@@ -165,7 +165,7 @@ class Statistics:
                 breaks = tuple(each for each in how["breaks"] if each != V2)
                 add("missing_stats", "has no statistics", file=file, column=name, note=how["note"], breaks=breaks)
         for key in [key for key in camera_keys(self.reader.features) if key in stored]:
-            stats, mean = as_image_stats(stored[key]), _array(stored[key], "mean", 3)
+            stats, mean = as_image_stats(stored[key]), stored_array(stored[key], "mean", 3)
             problem = implausible(stats)
             if stats is None and mean is not None and (mean == 0.5).all():
                 problem = f"are placeholders, and {problem}"
@@ -190,7 +190,7 @@ def differ(stored: ImageStats, measured: ImageStats | None) -> bool:
 
 def _stale(stored: Any, true: Stats, keys: tuple[str, ...]) -> str | None:
     for key in keys:
-        values = _array(stored, key, len(true[key]))
+        values = stored_array(stored, key, len(true[key]))
         if values is None:
             return f"its {key} is missing, or has another shape than the column"
         # Other tools sum squares in float32, which leaves a large mean's spread uncertain.

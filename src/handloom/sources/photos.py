@@ -7,8 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from handloom.errors import HandloomError
-from handloom.geometry.lens import Lens
-from handloom.motion.calibration import FULL_FRAME_WIDTH_MM
+from handloom.geometry.lens import FULL_FRAME_WIDTH_MM, Lens
 from handloom.video.images import Rgb
 from handloom.video.read import scaled
 

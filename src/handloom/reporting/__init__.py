@@ -1,0 +1,1 @@
+"""Pages on which to review a dataset."""
