@@ -45,4 +45,4 @@ bench: install .peers/mediapipe .peers/lerobot-0.6.1 .peers/lerobot-doctor .peer
 	$(BIN)/python -m bench $(ONLY)
 
 learn: install
-	$(BIN)/python -m bench.learn
+	$(BIN)/python -m bench.learn $(ONLY)

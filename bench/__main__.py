@@ -22,7 +22,10 @@ PARTS = (
     "kills",
     "clips",
     "vla",
+    "wam",
     "serving",
+    "report",
+    "floors",
 )
 
 if not os.environ.get("HANDLOOM_TEST_DATA"):

@@ -42,6 +42,10 @@ def timed(*command: object, ok: tuple[int, ...] = (0,)) -> Cost:
     return Cost(time.perf_counter() - start_s, cpu_s, peak / 1e9, output)
 
 
+def command(*arguments: object) -> str:
+    return timed(HANDLOOM, *arguments).output
+
+
 def stock_mediapipe(data: Path, fov_deg: float, out: Path, videos: list[Path]) -> Cost:
     return timed(PEERS / "mediapipe/bin/python", data.parent / "tools/stock_mediapipe.py", fov_deg, out, *videos)
 

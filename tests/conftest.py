@@ -99,7 +99,17 @@ def wan(once):
 
 
 @pytest.fixture(scope="session")
-def demonstrations(once):
+def simulator():
+    from handloom.evaluation.sim.model import import_mujoco
+
+    try:
+        import_mujoco()
+    except handloom.HandloomError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def demonstrations(once, simulator):
     return once("demonstrations", lambda out: handloom.sim(out, episodes=4, size=64))
 
 

@@ -59,7 +59,7 @@ def explained(error: ValidationError, file: Path | str | None, table: type[BaseM
     if problem["type"] != "extra_forbidden":
         finding = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         given = "" if isinstance(problem["input"], dict) else f" is {problem['input']!r}, but"
-        return HandloomError(f"{place}{given or ':'} {finding}.")
+        return HandloomError(f"{place}{given or ':'} {finding}.".removeprefix(": "))
     known = list(table.model_fields)
     close = get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
     remedy = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."

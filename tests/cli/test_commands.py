@@ -28,7 +28,8 @@ def test_the_summary_says_what_was_kept_what_not_and_what_next(tmp_path):
     assert result.stdout.startswith("[red]b?.mp4: is empty (0 bytes). Copy or download it again.\ngone.mp4: does not")
     assert "4.0 s of 4.0 s, from 1 of 3 inputs" in result.stdout
     assert "--dataset.root='my data'" in result.stdout
-    assert all(re.fullmatch(r"(Tracking|Writing): \d+%", line) for line in result.stderr.splitlines())
+    assert Path(result.stdout.splitlines()[-1].removeprefix("The report is at ")).is_file()
+    assert all(re.fullmatch(r"(Tracking|Writing|Checking): \d+%", line) for line in result.stderr.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,7 @@ def test_a_failure_is_a_message_and_not_a_traceback(tmp_path, arguments, message
 
 def test_the_demo(tmp_path):
     result = run("demo", cwd=tmp_path)
+    assert result.stdout.endswith("The report is at handloom-demo/report/index.html\n")
     assert "1 episode with 6 actions" in result.stdout
     assert int(re.search(r"(\d+) mm from the scene's truth", result.stdout)[1]) < 45
     reach, carry, retreat = (span["caption"] for span in records(tmp_path / "handloom-demo/dataset", "spans")[:3])

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -26,6 +28,7 @@ from tests.footage import columns, records
 from tests.serving.test_arms import PICTURES, POSES
 from tests.serving.test_server import against
 
+pytestmark = pytest.mark.usefixtures("simulator")
 FEW = {"trials": 1, "tasks": ["Place"], "condition": "C2R"}
 
 
@@ -49,7 +52,7 @@ def test_random_changes_every_look_but_no_place():
 
 
 def test_a_recording_is_a_sound_dataset_whose_actions_replay(demonstrations):
-    assert not handloom.check(demonstrations).defects
+    assert not handloom.check(demonstrations).reports[0].defects
     world, layout = shared_world(), draw_layout(np.random.default_rng([RECORDED, 0, 0]), "clean")
     own, spans, done = columns(demonstrations), records(demonstrations, "spans"), 0
     assert handloom.Dataset(demonstrations)[20]["task"] == f"Put the {layout.colour()} block on the plate."
@@ -141,3 +144,8 @@ def test_what_cannot_be_simulated_is_named(hand_run, tmp_path, monkeypatch):
     with pytest.raises(HandloomError, match="libosmesa6"):
         handloom.sim(tmp_path / "data")
     assert not list(tmp_path.iterdir())
+
+
+def test_pytorchs_compiler_loads_after_the_renderer():
+    code = "from handloom.evaluation.sim.world import shared_world; shared_world(); import torch._dynamo, diffusers"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

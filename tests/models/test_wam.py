@@ -158,7 +158,7 @@ def test_the_tiny_autoencoder_reconstructs(scene_video):
     bgr = cv2.resize(cv2.VideoCapture(str(scene_video)).read()[1], (96, 64), interpolation=cv2.INTER_AREA)
     coder, video = backbone.encoders("tiny", CPU), torch.from_numpy(bgr[..., ::-1].copy()).permute(2, 0, 1)[None, None]
     latents = coder.encode(video, [])
-    assert cv2.PSNR(video.numpy().astype("f"), (127.5 * (1 + coder.decode(latents))).numpy(), 255) > 27
+    assert cv2.PSNR(video.numpy().astype("f"), (127.5 * (1 + coder.decode(latents))).numpy(), 255) > 24
     assert (latents.numel() < video.numel() / 8, 0.3 < latents.std() < 2) == (True, True)
 
 

@@ -176,7 +176,7 @@ def test_half_weights_follow_adamw_in_steps_too_small_for_bfloat16():
 
 @pytest.mark.parametrize("half_weights", [False, True])
 def test_a_run_resumes_to_the_same_weights(demonstrations, tmp_path, half_weights):
-    flags = QUICK | {"preset": "tiny", "save_every": 1, "half_weights": half_weights}
+    flags = QUICK | {"preset": "tiny", "save_every": 1, "half_weights": half_weights, "muon": not half_weights}
     with pytest.raises(ZeroDivisionError):
         handloom.train("wam", demonstrations, tmp_path / "a", progress=lambda *_: 1 / 0, **flags)
     runs = [handloom.train("wam", demonstrations, tmp_path / name, **flags) for name in "ab"]

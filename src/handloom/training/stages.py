@@ -19,13 +19,13 @@ from handloom.training.settings import Given, Training
 TIED = ("action_width", "action_ffn", "predicts", "canvas", "chunk", "chunk_latents")  # what weights depend on
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"rate": 4e-5, "backbone_rate": 4e-5, "frozen_steps": 0, "betas": (0.95, 0.999), "weight_decay": 1e-5}
-    | {"seed": 42, "micro_batch": 4, "save_every": 5000},
+    | {"seed": 42, "micro_batch": 4, "save_every": 10000},
     "tiny": {"backbone": TINY, "action_width": 48, "action_ffn": 128, "predicts": "sample", "canvas": (96, 64)}
-    | {"chunks": 2, "chunk": 8, "chunk_latents": 1, "noise_shift": 10, "action_weight": 20, "text_dropout": 0}
+    | {"chunks": 1, "chunk": 8, "chunk_latents": 1, "noise_shift": 10, "action_weight": 300, "text_dropout": 0}
     | {"sampling_steps": 3, "skipped_steps": (), "guidance": 1, "describes": (), "augment": False}
-    | {"batch_size": 32, "micro_batch": 32, "rate": 3e-3, "backbone_rate": 3e-3, "frozen_steps": 0}
-    | {"betas": (0.9, 0.98), "weight_decay": 0.01, "schedule": "cosine", "save_every": 500, "keep": 12}
-    | {"muon": True, "opening_weight": 6},
+    | {"batch_size": 32, "micro_batch": 32, "rate": 4e-3, "backbone_rate": 4e-3, "frozen_steps": 0}
+    | {"betas": (0.9, 0.98), "weight_decay": 0.01, "schedule": "cosine", "save_every": 1000, "keep": 12}
+    | {"muon": True, "opening_weight": 8},
 }
 STAGES: dict[str, dict[str, Any]] = {
     "general": {"caption": "detailed", "steps": 25_000, "batch_size": 256},
@@ -33,7 +33,7 @@ STAGES: dict[str, dict[str, Any]] = {
     "robot": {"caption": "detailed", "steps": 25_000, "batch_size": 512},
     "task": {"caption": "task", "steps": 20_000, "batch_size": 128, "schedule": "cosine"},
 }
-TINY_STEPS = {"general": 1500, "human": 1500, "robot": 3000, "task": 6000}
+TINY_STEPS = {"general": 1500, "human": 1500, "robot": 3000, "task": 8000}
 WARMUP_SHARE = 0.05
 
 

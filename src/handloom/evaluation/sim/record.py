@@ -30,7 +30,7 @@ from handloom.video.stills import Stills
 
 RECORDED, TRIED = 0, 1  # two streams of layouts that never meet
 FPS, ROBOT = 10, "aloha_sim"
-NUDGE_M, ATTEMPTS = 0.015, 10
+NUDGE_M, ATTEMPTS = 0.03, 10
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,13 @@
 
 import json
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.commands import HANDLOOM, scratch, timed
+from bench.commands import command
 from tests.teledata import record
 
 REACHES, SHARES, ROBOT_EPISODES, ROBOT_STEPS = 1000, (1, 0.2, 0.04), 40, 500
-
-
-def command(*arguments: object) -> str:
-    return timed(HANDLOOM, *arguments).output
 
 
 def measured(name: str, run: Path, scenes: Path) -> None:
@@ -45,14 +40,9 @@ def on_a_robot(folder: Path) -> None:
         measured(f"robot, {name}", folder / name, folder / "scenes")
 
 
-if __name__ == "__main__":
-    start_s = time.perf_counter()
-    with scratch() as folder:
-        # So small a model gains more from runs side by side than from threads.
-        os.environ |= {"HANDLOOM_CACHE": str(folder / "cache"), "OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
-        command("eval", "scenes", "-o", folder / "scenes")
-        command("eval", "scenes", "-o", folder / "reaches", "--reaches", "--count", REACHES)
-        command("cache", folder / "reaches")
-        with ThreadPoolExecutor(min(len(SHARES), os.cpu_count() or 1)) as runs:
-            list(runs.map(on_people, [folder] * len(SHARES), SHARES))
-    print(f"{(time.perf_counter() - start_s) / 60:.0f} minutes on {os.cpu_count()} cores")
+def learn(folder: Path) -> None:
+    command("eval", "scenes", "-o", folder / "scenes")
+    command("eval", "scenes", "-o", folder / "reaches", "--reaches", "--count", REACHES)
+    command("cache", folder / "reaches")
+    with ThreadPoolExecutor(min(len(SHARES), os.cpu_count() or 1)) as runs:
+        list(runs.map(on_people, [folder] * len(SHARES), SHARES))

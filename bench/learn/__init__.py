@@ -1,0 +1,1 @@
+"""Trains each policy from nothing, and measures it."""
