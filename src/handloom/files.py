@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 PARTIAL = ".partial-"
+Place = str | os.PathLike[str]
 
 
 @contextmanager

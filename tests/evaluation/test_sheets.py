@@ -50,3 +50,10 @@ def test_a_doubtful_table_is_refused_with_its_line(tmp_path, text, by, said):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(HandloomError, match=said):
         score_trials(tmp_path / "t.csv", by)
+
+
+def test_one_task_in_several_spellings_is_one_task(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "task,done,subtasks\ncaf\u00e9,7e+00,7\ncafe\u0301,0,7\nCaf\u00e9.,7.0,7\n", "utf-8"
+    )
+    assert [(each.trials, each.sr) for each in score_trials(path)] == [(3, pytest.approx(2 / 3))]

@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
 
 import cv2
@@ -9,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import handloom
+from handloom.evaluation import ranking
 from handloom.geometry.poses import from_xyz_wxyz, invert, transform
 from tests.cli.test_commands import HANDLOOM
 from tests.datasets import make_dataset
@@ -151,3 +153,14 @@ def test_served_pages_play_and_fit_a_phone_and_names_stay_text(page, hands, tmp_
             assert page.evaluate("() => video.videoWidth") == SIZE[0]
         finally:
             server.terminate()
+
+
+def test_the_ranking_page_saves_answers_that_score(page, hand_run, reaches, tmp_path):
+    runs = [shutil.copytree(hand_run, tmp_path / name) for name in "ab"]
+    page.goto(ranking.write_study(runs, reaches, tmp_path / "study", count=1).as_uri())
+    for place, letter in enumerate("BA"):
+        page.check(f"[name='0-{place}'][value={letter}]")
+    with page.expect_download() as download:
+        page.click("button")
+    second, best = json.loads((tmp_path / "study/key.json").read_text())["orders"][0]
+    assert ranking.score_study(tmp_path / "study", [download.value.path()]).scores == {best: 3, second: 2}

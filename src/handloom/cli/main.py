@@ -1,6 +1,7 @@
 """The `handloom` command. Everything heavy is imported inside the commands, so that `--help` is quick."""
 
 import gc
+import io
 import os
 import sys
 from pathlib import Path
@@ -332,6 +333,8 @@ def main() -> None:
     # Workers are the unit of parallelism. Idle BLAS threads, and sweeps for garbage among imports, only cost time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell must not end the run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(standalone_mode=False))
     except typer.Abort:

@@ -2,14 +2,14 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 from PIL import Image, ImageDraw, ImageFont
 
 from handloom.episode import HEAD, Episode
 from handloom.geometry.hand import PARENTS, palm
 from handloom.geometry.poses import from_xyz_wxyz, invert, transform
+from handloom.video.images import Rgb
 
-Rgb = UInt8[np.ndarray, "height width 3"]
 SIDE_COLOURS = ((60, 200, 255), (255, 190, 40))
 _PATH_COLOURS = np.array([(0, 0, 255), (0, 255, 0), (255, 0, 0)])  # now, soon, last
 _SHIFT = 4  # OpenCV draws at fractions of a pixel when given this many more bits

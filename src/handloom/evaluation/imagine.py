@@ -1,7 +1,6 @@
 """`predict` for the world-action model: the video that it imagines, and its first chunk of actions."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +10,13 @@ import numpy as np
 import torch
 
 from handloom.errors import HandloomError
-from handloom.files import atomic
+from handloom.files import Place, atomic
 from handloom.models.wam.settings import VALUES
 from handloom.serving.wam import WorldPolicy
 from handloom.sources.photos import read_picture
 from handloom.video.write import FromRgb, write
 
 FORMAT_VERSION, MIN_HEIGHT_PX = 1, 384
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

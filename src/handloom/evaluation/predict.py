@@ -1,6 +1,5 @@
 """`predict`: a picture and what the hands are to do in, their motion out, as numbers and as a video."""
 
-import os
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from handloom.config import explained
 from handloom.errors import HandloomError
 from handloom.evaluation.imagine import Imagined, imagine
 from handloom.evaluation.videos import write_prediction
-from handloom.files import atomic
+from handloom.files import Place, atomic
 from handloom.geometry.arms import SIDES
 from handloom.geometry.hand import AVERAGE, Skeleton
 from handloom.geometry.lens import Lens
@@ -32,7 +31,6 @@ from handloom.video.write import FromRgb, write
 
 FORMAT_VERSION = 1
 STILL_FRAMES = 30
-Place = str | os.PathLike[str]
 
 
 class _HandState(BaseModel, extra="forbid", allow_inf_nan=False):

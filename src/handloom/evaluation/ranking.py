@@ -14,7 +14,7 @@ import jinja2
 from handloom.errors import HandloomError
 from handloom.evaluation.offline import Case, cases
 from handloom.evaluation.videos import write_prediction
-from handloom.files import write_json
+from handloom.files import Place, write_json
 from handloom.lerobot.hand_layout import hands_task
 from handloom.pipeline.workspace import new_folder
 from handloom.progress import Progress, silent
@@ -23,7 +23,6 @@ from handloom.serving.vla import HandPolicy
 FORMAT_VERSION = 1
 POINTS = (3, 2, 1)
 KEY, PAGE = "key.json", "page/index.html"
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

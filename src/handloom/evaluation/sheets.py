@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from handloom.errors import HandloomError
 from handloom.evaluation.success import Outcome, Score, scores
@@ -24,8 +25,8 @@ def _is_header(names: list[str]) -> bool:
 
 
 def _whole(cell: str) -> str:
-    """Spreadsheets write 3 as 3.0, or 3,00."""
-    return re.sub(r"(?<=\d)[.,]0+$", "", cell.casefold())
+    """Spreadsheets write 3 as 3.0, 3,00 or 3e+00."""
+    return re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", cell.casefold())
 
 
 def _counts(cells: dict[str, str], place: str) -> tuple[int, int]:
@@ -56,9 +57,9 @@ def _outcomes(path: Path, by: Sequence[str]) -> Iterator[Outcome]:
         )
         labels = {}
         for name in ("task", *by):
-            if not (text := " ".join(cells.get(plain(name), "").split())):
+            if not (text := " ".join(normalize("NFKC", cells.get(plain(name), "")).split())):
                 raise HandloomError(f"{place}: has no {name}. It has {', '.join(name for name in row if row[name])}.")
-            labels[name] = spellings.setdefault((name, re.sub(r"[\s_]+", " ", text.casefold())), text)
+            labels[name] = spellings.setdefault((name, re.sub(r"[\s_]+", " ", text.casefold().rstrip("."))), text)
         done, subtasks = _counts(cells, place)
         if (first := lengths.setdefault(labels["task"], (subtasks, number)))[0] != subtasks:
             raise HandloomError(

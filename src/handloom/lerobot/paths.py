@@ -47,6 +47,11 @@ def locate(place: str | os.PathLike[str], *, videos: bool = True) -> Path:
     return root
 
 
+def folder_name(place: str | os.PathLike[str]) -> str:
+    """Also of `.`. A link keeps its own name."""
+    return Path(os.path.abspath(place)).name  # noqa: PTH100
+
+
 def stays_inside(relative: str) -> bool:
     parts = re.split(r"[/\\]", relative)
     return bool(parts[0]) and ".." not in parts and not re.search(r"^\w:|\0", relative)

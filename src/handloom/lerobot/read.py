@@ -1,10 +1,12 @@
 """Reads LeRobot v2.0, v2.1 and v3.0 into one form. What departs from the format is mended or left out, and reported."""
 
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,7 +99,28 @@ class Reader:
         assert self._last_group[1] is not None
         return self._last_group[1].slice(start - edges[first], stop - start)
 
-    def _tables(self, entries: Sequence[Entry]) -> Iterator[tuple[list[Entry], list[int], pa.Table]]:
+    def _whole_file(self, name: str) -> pa.Table:
+        with pa.OSFile(f"{self.root}/{name}") as file:
+            return pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+
+    def _read_ahead(self, batches: Iterator[list[Entry]]) -> Iterator[tuple[list[Entry], dict[str, pa.Table]]]:
+        """With a file for each episode, opening them is half of all work, and Arrow does it beside Python."""
+
+        def read(batch: list[Entry]) -> tuple[list[Entry], dict[str, pa.Table]]:
+            tables = {}
+            for entry in (each for each in batch if not each.pieces):
+                with suppress(*_UNREADABLE):  # it is tried again, and reported in its turn
+                    tables[entry.file] = self._whole_file(entry.file)
+            return batch, tables
+
+        with ThreadPoolExecutor(1) as thread:
+            for due, _ in pairwise(chain((thread.submit(read, batch) for batch in batches), [None])):
+                assert due
+                yield due.result()
+
+    def _tables(
+        self, entries: Sequence[Entry], ready: Mapping[str, pa.Table] = {}
+    ) -> Iterator[tuple[list[Entry], list[int], pa.Table]]:
         """As stored. Episodes that follow each other in a file come in one table."""
         for run in _runs(entries):
             try:
@@ -106,8 +129,7 @@ class Reader:
                     table = pa.concat_tables(self._read(*piece) for piece in pieces)
                     lengths = [sum(stop - start for _, start, stop in entry.pieces) for entry in run]
                 else:
-                    with pq.ParquetFile(self.root / run[0].file, pre_buffer=False) as file:
-                        table = file.read(use_threads=False)
+                    table = ready[run[0].file] if run[0].file in ready else self._whole_file(run[0].file)
                     lengths = [len(table)]
             except _UNREADABLE:
                 if len(run) > 1:
@@ -125,9 +147,9 @@ class Reader:
         first_rows: dict[int, int] = {}
         lengths = {entry.index: entry.length or 0 for entry in self.listed}
         upcoming, rows_before = iter(self.listed), 0
-        for batch in self._batches(self.entries if entries is None else entries):
+        for batch, ready in self._read_ahead(self._batches(self.entries if entries is None else entries)):
             with self._lock:
-                tables = list(self._tables(batch))
+                tables = list(self._tables(batch, ready))
                 lengths |= {e.index: n for run, counts, _ in tables for e, n in zip(run, counts, strict=True)}
                 while entries is None and batch[-1].index not in first_rows:
                     index = next(upcoming).index

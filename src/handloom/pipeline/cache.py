@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from handloom.config import picture_size
 from handloom.errors import BadInput, HandloomError
+from handloom.files import Place
 from handloom.lerobot.layout import camera_keys, is_depth
 from handloom.lerobot.schema import size_of
 from handloom.loading import frames
@@ -20,7 +21,6 @@ from handloom.loading.hands import has_hands, read_sizes
 from handloom.loading.index import Index
 from handloom.loading.mixfile import Listing, Mix
 from handloom.loading.pictures import Pictures
-from handloom.pipeline.check import Place
 from handloom.pipeline.executor import local_workers
 from handloom.progress import Progress, silent
 from handloom.video.images import Rgb

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from handloom.errors import HandloomError
+from handloom.files import Place
 from handloom.lerobot.findings import Finding
 from handloom.lerobot.paths import locate
 from handloom.lerobot.read import Reader
@@ -14,7 +15,6 @@ from handloom.pipeline.inspection.scan import scan
 from handloom.progress import Progress, silent
 from handloom.quality.limits import Limits
 
-Place = str | os.PathLike[str]
 SOUND, DEFECTS, UNREADABLE = 0, 1, 2
 
 

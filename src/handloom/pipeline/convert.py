@@ -1,6 +1,5 @@
 """`convert`: repairs, merges and selects, into a new dataset."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -12,15 +11,16 @@ import pyarrow.parquet as pq
 
 from handloom.config import picture_size
 from handloom.errors import HandloomError
+from handloom.files import Place
 from handloom.lerobot import modality
 from handloom.lerobot.findings import RULES, Finding, Findings, ranges
 from handloom.lerobot.formats import WRITERS
-from handloom.lerobot.paths import locate
+from handloom.lerobot.paths import folder_name, locate
 from handloom.lerobot.rows import too_coarse
 from handloom.lerobot.tables import text_table
 from handloom.lerobot.write import Writer
 from handloom.loading.mixfile import Mix, is_mixture
-from handloom.pipeline.check import Place, places_of
+from handloom.pipeline.check import places_of
 from handloom.pipeline.conversion.annexes import SUBTASKS, Annexes
 from handloom.pipeline.conversion.episodes import Copier
 from handloom.pipeline.conversion.mixtures import Share, shares_of
@@ -100,7 +100,7 @@ def _write(
         copier = Copier(part, writer, request, scratch, _subtask_numbers(part, subtasks))
         for _ in copier.run(workers or core_count()):
             progress("Writing", len(writer.episodes) + len(writer.pending), total)
-        name = Path(os.path.abspath(part.name)).name  # noqa: PTH100 (links keep their names)
+        name = folder_name(part.name)
         writer.end_source(f"{name}-{parts.index(part)}" if name in writer.sources else name)
         changes += [f"{part.name}: " * (len(everything) > 1) + line for line in _edits(part, copier, writer, request)]
     if subtasks:

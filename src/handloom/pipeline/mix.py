@@ -8,11 +8,11 @@ from pathlib import Path
 import tomli_w
 
 from handloom.errors import HandloomError
-from handloom.files import atomic
+from handloom.files import Place, atomic
 from handloom.lerobot.layout import ACTION, short_name
 from handloom.lerobot.paths import hub_id
 from handloom.loading.mixfile import HUB, Mix, MixFile, is_mixture
-from handloom.pipeline.check import Place, places_of
+from handloom.pipeline.check import places_of
 
 HEADER = """# A handloom mixture. After an edit, `handloom mix` on this file shows the new shares.
 # weights_by: "ratio" takes the weights as they are; "duration" and "frames" multiply them by each source's size.

@@ -13,10 +13,11 @@ from huggingface_hub.errors import HFValidationError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from handloom.errors import HandloomError
+from handloom.files import Place
 from handloom.lerobot.paths import INFO, files_in, hub_id, leads_outside, locate
 from handloom.lerobot.places import top_folder
 from handloom.lerobot.read import Reader
-from handloom.pipeline.check import Place, Report, check
+from handloom.pipeline.check import Report, check
 from handloom.progress import Progress, silent
 
 CARD = "README.md"

@@ -13,11 +13,11 @@ import jinja2
 from filelock import FileLock
 
 from handloom.errors import HandloomError
-from handloom.files import write_json
+from handloom.files import Place, write_json
 from handloom.lerobot.layout import camera_keys
-from handloom.lerobot.paths import locate
+from handloom.lerobot.paths import folder_name, locate
 from handloom.lerobot.read import Reader
-from handloom.pipeline.check import Place, places_of
+from handloom.pipeline.check import places_of
 from handloom.pipeline.conversion import marks
 from handloom.pipeline.inspection.scan import Depth, scan
 from handloom.pipeline.records import Records
@@ -39,11 +39,6 @@ class Reported:
     page: Path
     figures: dict[str, Any]
     videos: dict[str, Path]  # the dataset's that the pages play, by their name in it
-
-
-def _name(place: str, root: Path) -> str:
-    """A Hub id's folder is named by a hash."""
-    return Path(os.path.abspath(root if Path(place).expanduser().exists() else place)).name  # noqa: PTH100 (links keep their names)
 
 
 def _folder(out: Place | None, name: str, roots: list[Path]) -> Path:
@@ -88,7 +83,7 @@ def report(
     """Of the first dataset. The others stand beside it in the measures of diversity."""
     places = places_of(datasets)
     roots = [locate(place) for place in places]
-    names = [_name(place, root) for place, root in zip(places, roots, strict=True)]
+    names = list(map(folder_name, places))
     folder, readers = _folder(out, names[0], roots), [Reader(root) for root in roots]
     compared = Reference(Path(reference).expanduser(), features or FEATURES, progress) if reference else None
     reader, records = readers[0], Records.of(readers[0])

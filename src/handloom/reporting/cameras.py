@@ -68,7 +68,7 @@ class Cameras:
             self.played.add(name)
             return {"file": name, "start_s": start_s}
         if self.copied > MAX_COPIED:
-            return {"why": "A browser cannot play these pictures. `handloom convert --size` encodes videos as H.264."}
+            return {"why": "Only the first episodes were copied for a browser. Pick others with convert --episodes."}
         self.copied, name = self.copied + rows, f"video-{entry.index}-{self.keys.index(key)}.mp4"
         even = (cv2.resize(rgb, scaled(rgb.shape[1::-1], 1)) for rgb in pictures(self.reader, key, entry, rows, block))
         try:

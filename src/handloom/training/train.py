@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from handloom.errors import HandloomError
+from handloom.files import Place
 from handloom.progress import Progress, silent
-from handloom.training import vla, wam
 from handloom.training.ranks import join_ranks
 from handloom.training.run import open_run
 from handloom.training.settings import Given
 from handloom.training.trainer import Trained, Trainer
 
-Place = str | os.PathLike[str]
-JOBS = {vla.KIND: vla.make_job, wam.KIND: wam.make_job}
+KINDS = ("vla", "wam")  # each a module with a `make_job`. Only one is imported, as `transformers` takes seconds
 
 
 def train(
@@ -29,11 +29,11 @@ def train(
     **flags: Any,
 ) -> Trained:
     """Writes or resumes the run `out`. `flags` are settings, as in a config file."""
-    if kind not in JOBS:
-        raise HandloomError(f"There is no model {kind!r}. Choose {' or '.join(JOBS)}.")
+    if kind not in KINDS:
+        raise HandloomError(f"There is no model {kind!r}. Choose {' or '.join(KINDS)}.")
     given = Given.read(config, flags)
     with join_ranks(given.values.get("device")) as ranks, open_run(Path(out), ranks) as run:
-        job = JOBS[kind](
+        job = import_module(f"handloom.training.{kind}").make_job(
             os.fspath(data), run, os.fspath(init) if init else None, given, silent if ranks.rank else progress
         )
         trainer = Trainer(job, run)

@@ -18,13 +18,12 @@ from handloom.evaluation.sim.tasks import chosen_tasks
 from handloom.evaluation.sim.trials import Control, Trial, require_fit, run_trial
 from handloom.evaluation.sim.world import shared_world
 from handloom.evaluation.success import Outcome, Score, scores
-from handloom.files import atomic, write_json
+from handloom.files import Place, atomic, write_json
 from handloom.progress import Progress, silent
 from handloom.serving.remote import connected
 from handloom.serving.server import KEY_VARIABLE, Served
 
 FORMAT_VERSION = 1
-Place = str | os.PathLike[str]
 
 
 class Protocol(Strict):

@@ -27,9 +27,9 @@ def _bell(levels: Tensor) -> Tensor:
     return torch.exp(-2 * (levels - 0.5) ** 2) - math.exp(-0.5)
 
 
-def latent_shape(settings: WamSettings, channels: int) -> tuple[int, int, int, int]:
+def latent_shape(settings: WamSettings, channels: int) -> tuple[int, ...]:
     """Of one chunk."""
-    return settings.chunk_latents, channels, *(side // settings.cell_px for side in settings.canvas[::-1])  # type: ignore[return-value]
+    return settings.chunk_latents, channels, *(side // settings.cell_px for side in settings.canvas[::-1])
 
 
 def chance(settings: WamSettings, channels: int, rng: np.random.Generator) -> dict[str, Tensor]:

@@ -8,10 +8,10 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from handloom.errors import HandloomError
+from handloom.files import Place
 from handloom.lerobot.layout import VIDEO_PREFIX, short_name
 from handloom.lerobot.selection import Numbers, key_of
 
-Place = str | os.PathLike[str]
 Names = str | Iterable[str] | None
 Renames = str | Mapping[str, str] | Iterable[str] | None
 FORMATS = ("v2.1", "v3.0", "vitra")

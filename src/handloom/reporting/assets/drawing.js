@@ -71,7 +71,7 @@ function drawSpace(canvas, episode, row) {
   for (const side of [0, 1].filter(side => episode.valid[row][side])) {
     const style = colour(SIDES[side]), now = project(episode.paths[side][row]);
     if (poses) drawSkeleton(pen, points(episode.joints_camera[row], side, 21).map(each => project(toWorld(poses[row], each))), style);
-    else stroke(pen, [now, now], style, 10);
+    else stroke(pen, [now, [now[0] + 0.1, now[1]]], style, 10);
   }
   if (poses) {
     const [fx, fy, cx, cy] = episode.intrinsics[row], eye = [0, 0, 0];
@@ -91,7 +91,8 @@ function drawTimeline(canvas, episode, row, shownAs) {
   for (const side of [0, 1]) {
     const y = side * LANE_PX, style = colour(SIDES[side]);
     Object.assign(pen, { fillStyle: colour("panel") }).fillRect(0, y, width, LANE_PX - 2);
-    const spans = episode.spans.filter(span => isOf(span, side));
+    const isAbsent = episode.valid.every(valid => !valid[side]) && episode.valid.some(valid => valid[1 - side]);
+    const spans = episode.spans.filter(span => (isAbsent ? span.hand === SIDES[side] : isOf(span, side)));
     for (const span of spans) {
       const { caption, bad } = shownAs(span), length = Math.max(x(span.stop - span.start) - 1, 1);
       pen.save();
@@ -108,11 +109,11 @@ function drawTimeline(canvas, episode, row, shownAs) {
       const rows = episode.valid.slice(Math.floor(at / x(1)), Math.ceil((at + 4) / x(1)));
       if (rows.some(valid => !valid[side])) hatches.push([at, y + LANE_PX - 3], [at + 4, y + 1], null);
     }
-    stroke(pen, hatches, colour("faint"), 0.7);
+    stroke(pen, hatches, `${colour("ink")}88`, 0.8);
     const place = (speed, at) => [x(at + 0.5), height - 1 - (height - top - 2) * speed[side] / fastest];
     stroke(pen, speeds.map((speed, at) => (Number.isFinite(speed[side]) ? place(speed, at) : null)), style, 1.5);
   }
   const label = speeds.length ? `${fastest.toFixed(2)} ${episode.speed_m_s ? "m/s" : "rad/s"}` : "";
-  Object.assign(pen, { fillStyle: colour("faint") }).fillText(label, 4, top + 12);
+  Object.assign(pen, { fillStyle: colour("faint") }).fillText(label, width - pen.measureText(label).width - 4, top + 12);
   stroke(pen, [[x(row + 0.5), 0], [x(row + 0.5), height]], colour("ink"), 1.5);
 }
