@@ -48,7 +48,7 @@ def test_a_wrong_flag_or_number_gets_one_line(refusal, name):
     assert f"{name} --help" in refusal(f"{name} --nonsense")
     for option in COMMANDS[name].params:
         if option.metavar == "N":
-            assert "'many'" in refusal(f"{name} {option.opts[0]} many")
+            assert option.opts[0] in refusal(f"{name} {option.opts[0]} many")
 
 
 PATHS = [

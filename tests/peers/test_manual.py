@@ -67,6 +67,9 @@ def test_every_command_and_snippet_runs(tmp_path, monkeypatch, vlm):
                 handloom.mix(["data/mine"], "data/mix.toml")
                 line = line.replace("mix.toml", "data/mix.toml")
             line = line.replace("http://localhost:8000/v1", vlm.url).replace(" --vlm-model NAME", "")
+            line += " --review none" * line.startswith(
+                ("handloom curate clips/", "handloom curate logs/")
+            )  # made-up pictures
             line += "".join(f" {flags}" for start, flags in SHORTER.items() if line.startswith(f"handloom {start} "))
             result = CliRunner().invoke(app, shlex.split(line)[1:])
             assert result.exit_code == 0, (line, result.output, result.exception)

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from handloom.errors import HandloomError
+from handloom.hub import fetched_once
 
 Result = TypeVar("Result")
 _importing = threading.Lock()
@@ -34,12 +35,14 @@ def load(name: str, model_class: str, processor_class: str, remedy: str) -> tupl
         halves = torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
         dtype = torch.bfloat16 if halves else torch.float32
         try:
-            model, report = getattr(transformers, model_class).from_pretrained(
-                name, dtype=dtype, output_loading_info=True
-            )
-            if report["missing_keys"]:  # they would be filled with random numbers
-                raise ValueError(f"it lacks the weights of a {model_class}")
-            return model.to(device).eval(), getattr(transformers, processor_class).from_pretrained(name)
+            with fetched_once(name, f"{model_class} {processor_class}") as is_here:
+                model, report = getattr(transformers, model_class).from_pretrained(
+                    name, dtype=dtype, output_loading_info=True, local_files_only=is_here
+                )
+                if report["missing_keys"]:  # they would be filled with random numbers
+                    raise ValueError(f"it lacks the weights of a {model_class}")
+                processor = getattr(transformers, processor_class).from_pretrained(name, local_files_only=is_here)
+            return model.to(device).eval(), processor
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise HandloomError(f"{name}: cannot load this model ({cause}). {remedy}") from error

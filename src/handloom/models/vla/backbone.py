@@ -7,6 +7,7 @@ import transformers
 from torch import nn
 
 from handloom.errors import HandloomError
+from handloom.hub import fetched_once
 from handloom.models.vla import attention, tiny
 from handloom.models.vla.settings import TINY
 from handloom.models.vla.text import Text
@@ -41,15 +42,16 @@ class Backbone(nn.Module):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
-            config = transformers.AutoConfig.from_pretrained(name)
-            if config.model_type not in PARTS:
-                raise ValueError(f"it is a {config.model_type}, and not one of {', '.join(PARTS)}")
-            vlm, report = transformers.AutoModel.from_pretrained(
-                name, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-            )
-            if report["missing_keys"]:  # they would be filled with random numbers
-                raise ValueError(f"it lacks {min(report['missing_keys'])}")
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            with fetched_once(name, "backbone") as is_here:
+                config = transformers.AutoConfig.from_pretrained(name, local_files_only=is_here)
+                if config.model_type not in PARTS:
+                    raise ValueError(f"it is a {config.model_type}, and not one of {', '.join(PARTS)}")
+                vlm, report = transformers.AutoModel.from_pretrained(
+                    name, dtype=torch.float32, use_safetensors=True, output_loading_info=True, local_files_only=is_here
+                )
+                if report["missing_keys"]:  # they would be filled with random numbers
+                    raise ValueError(f"it lacks {min(report['missing_keys'])}")
+                tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=is_here)
         except (OSError, ValueError) as error:
             raise HandloomError(
                 f"{name}: cannot be the backbone ({str(error).strip().splitlines()[0]}). If it is gated, accept its "
