@@ -14,7 +14,7 @@ def run(data: Path) -> None:
             encode(folder / f"in/{number // 1000}/{number}.mp4", walks[number % 100][start : start + 10], 10)
         for count, inputs in ((1000, folder / "in/0"), (10_000, folder / "in")):
             flags = ("--recipe", "general", "--review", "none", "-o", folder / f"out{count}")
-            cost = timed(HANDLOOM, "curate", inputs, *flags)
+            cost = timed(HANDLOOM, "curate", "--no-report", inputs, *flags)
             kept = next(line for line in cost.output.splitlines() if "Kept" in line).split()[1]
             figures = f"{cost.wall_s:6.1f} s, {cost.cpu_s:6.1f} cpu-s, {cost.peak_gb:.3f} GB"
             print(f"{count:6,} clips, {kept} episodes: {figures}", flush=True)

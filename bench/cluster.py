@@ -13,7 +13,7 @@ from tests.nodes import two_nodes
 def run(data: Path) -> None:
     with scratch() as folder:
         inputs, wall_s = [full_hd(data, 2, folder), data / "ego"], {}
-        command = (HANDLOOM, "curate", *inputs, "--objects", "none", "-o")
+        command = (HANDLOOM, "curate", "--no-report", *inputs, "--objects", "none", "-o")
         wall_s["local"] = timed(*command, folder / "local", "--workers", 2).wall_s
         with two_nodes() as nodes, patch.dict("os.environ", nodes.environment):
             time.sleep(5)  # the nodes' own start

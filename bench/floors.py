@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import av
+
 from bench.commands import HANDLOOM, scratch, timed
 
 # Each is a whole program, as the commands are, and gets the dataset's folder.
@@ -16,7 +18,8 @@ FLOORS = {
     "copying": TABLES
     + "import shutil, tempfile\nwith tempfile.TemporaryDirectory() as to: shutil.copytree(root, to + '/a')",
     "decoding": TABLES + "import av\nfor each in root.rglob('*.mp4'): sum(1 for _ in av.open(each).decode(video=0))",
-    "PyTorch": "import torch; torch.optim.AdamW([torch.zeros(1)])",
+    "drawing": "from handloom.evaluation.sim.world import shared_world\nfor _ in range(380): shared_world().pictures()",
+    "PyTorch": "import torch",
 }
 
 
@@ -53,7 +56,7 @@ def run(data: Path) -> None:
             for name, (floor, arguments) in jobs(root, out).items():
                 row(name, floor, root, HANDLOOM, *arguments)
             row(
-                "handloom.Dataset, one item",
+                "Dataset, one item",
                 "PyTorch",
                 root,
                 sys.executable,
@@ -64,7 +67,7 @@ def run(data: Path) -> None:
         row("--help", "Python", root, HANDLOOM, "--help")
         (folder / "trials.csv").write_text("task,done,subtasks\n" + "cups,2,7\n" * 1000)
         row("eval trials, 1,000", "Python", root, HANDLOOM, "eval", "trials", folder / "trials.csv")
-        row("sim, 10 episodes", "Python", root, HANDLOOM, "sim", "-o", folder / "sim", "--episodes", 10)
+        row("sim, 10 episodes", "drawing", root, HANDLOOM, "sim", "-o", folder / "sim", "--episodes", 10)
         timed(HANDLOOM, "train", "wam", folder / "sim", "-o", folder / "run", "--preset", "tiny", "--steps", 1)
         row(
             "eval sim, 4 trials",
@@ -79,3 +82,18 @@ def run(data: Path) -> None:
             "-o",
             folder / "t",
         )
+        hands(folder)
+
+
+def hands(folder: Path) -> None:
+    reaches, scenes, run = folder / "reaches", folder / "scenes", folder / "vla"
+    timed(HANDLOOM, "eval", "scenes", "-o", reaches, "--reaches", "--count", 10)
+    timed(HANDLOOM, "eval", "scenes", "-o", scenes, "--count", 2)
+    next(av.open(next(reaches.rglob("*.mp4"))).decode(video=0)).to_image().save(photo := folder / "photo.png")
+    for name, arguments in {
+        "train vla, one step": ("train", "vla", reaches, "-o", run, "--preset", "tiny", "--steps", 1),
+        "predict": ("predict", run, photo, "--task", "Reach.", "-o", folder / "prediction"),
+        "eval offline": ("eval", "offline", run, reaches),
+        "eval grasp, 2 scenes": ("eval", "grasp", run, scenes),
+    }.items():
+        row(name, "PyTorch", folder, HANDLOOM, *arguments)

@@ -19,6 +19,14 @@ def run(data: Path) -> None:
             print(f"  {name}: stock MediaPipe {stock.cpu_s:.1f} cpu-s, {stock.wall_s:.1f} s")
             for command in ("track --workers 1", "track", "curate --objects none", "curate", "curate --recipe general"):
                 out = folder / f"{index} {command}"
-                cost = timed(HANDLOOM, *command.split(), *videos, "-o", out, "--fov", footage.FOV_DEG)
+                cost = timed(
+                    HANDLOOM,
+                    *command.replace("curate", "curate --no-report").split(),
+                    *videos,
+                    "-o",
+                    out,
+                    "--fov",
+                    footage.FOV_DEG,
+                )
                 ratio = cost.cpu_s / stock.cpu_s
                 print(f"    {command:22} {cost.cpu_s:5.1f} cpu-s ({ratio:.2f}x), {cost.wall_s:5.1f} s", flush=True)

@@ -57,9 +57,13 @@ def run(data: Path) -> None:
             lerobot("record", small, data / SOURCE, ROWS, EPISODES),
         )
         flags = ("--format", "v3.0", "--config", logs / "run.toml", "-o")
-        ours = timed(HANDLOOM, "curate", logs, *flags, folder / "written", "--review", "none")
+        ours = timed(HANDLOOM, "curate", "--no-report", logs, *flags, folder / "written", "--review", "none")
         show(f"Write {ROWS * EPISODES} rows of 3 cameras", ours, recorded)
-        show("  and review their content", timed(HANDLOOM, "curate", logs, *flags, folder / "reviewed"), recorded)
+        show(
+            "  and review their content",
+            timed(HANDLOOM, "curate", "--no-report", logs, *flags, folder / "reviewed"),
+            recorded,
+        )
         pair(f"Drop 1 of {EPISODES} episodes", ("convert", small, "--drop-episodes", 1), ("drop", small))
         pair(f"Merge 2 x {EPISODES} episodes", ("convert", small, small), ("merge", small, small))
         timed(HANDLOOM, "convert", *[small] * COPIES, "-o", large)

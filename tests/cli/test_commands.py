@@ -58,3 +58,9 @@ def test_the_demo(tmp_path):
     assert carry.startswith("Move the orange left")
     assert retreat.endswith("away from the orange.")
     assert (tmp_path / "handloom-demo/preview.mp4").stat().st_size > 100_000
+
+
+@pytest.mark.parametrize("module", ["pipeline.check", "pipeline.convert", "pipeline.mix", "evaluation.sheets"])
+def test_the_quick_commands_load_neither_scipy_nor_torch(module):
+    code = f"import sys, handloom.{module}; print({{'scipy.spatial', 'torch'}} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -15,7 +15,7 @@ from handloom.errors import HandloomError
 from handloom.evaluation.offline import Case, cases
 from handloom.evaluation.videos import write_prediction
 from handloom.files import Place, write_json
-from handloom.lerobot.hand_layout import hands_task
+from handloom.lerobot.hand_tasks import hands_task
 from handloom.pipeline.workspace import new_folder
 from handloom.progress import Progress, silent
 from handloom.serving.vla import HandPolicy

@@ -8,8 +8,7 @@ from unicodedata import normalize
 
 from handloom.errors import HandloomError
 from handloom.evaluation.success import Outcome, Score, scores
-from handloom.sources.corpora.rows import plain, rows
-from handloom.sources.corpora.tables import SPREADSHEETS
+from handloom.sources.corpora.rows import SPREADSHEETS, plain, rows
 
 _STEP = re.compile(r"subtask\d.*")
 _MARKS = dict.fromkeys(("1", "true", "yes", "y", "success", "pass"), 1) | dict.fromkeys(

@@ -4,7 +4,7 @@ import numpy as np
 
 from handloom.episode import Episode
 from handloom.geometry.arms import SIDES
-from handloom.lerobot.hand_layout import hands_task
+from handloom.lerobot.hand_tasks import hands_task
 
 
 def row_tasks(episode: Episode) -> list[str]:

@@ -1,7 +1,5 @@
 """The columns of a dataset of human hands."""
 
-import re
-
 from handloom.geometry.arms import SIDES
 from handloom.geometry.hand import FINGERS, JOINT_NAMES, VITRA_FINGERS
 from handloom.lerobot import layout
@@ -16,16 +14,3 @@ HAND_FEATURES: Features = layout.ARM_FEATURES | {
     layout.JOINTS: vector([f"{side}_{joint}_{axis}" for side in SIDES for joint in JOINT_NAMES for axis in "xyz"]),
     layout.FINGER_ANGLES: vector([f"{side}_{joint}_r{axis}" for side in SIDES for joint in _BENDING for axis in "xyz"]),
 }
-
-
-def hands_task(left: str | None, right: str | None) -> str:
-    """As VITRA prompts it."""
-    return f"Left hand: {left or 'None.'} Right hand: {right or 'None.'}"
-
-
-def captions_of(task: str) -> tuple[str | None, str | None] | None:
-    """Undoes `hands_task`. None for any other text."""
-    if not (found := re.fullmatch(r"Left hand: (.*?) Right hand: (.*)", task, re.DOTALL)):
-        return None
-    left, right = (None if each == "None." else each for each in found.groups())
-    return left, right

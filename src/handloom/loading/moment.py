@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from handloom.geometry.hand_actions import FINGER_VALUES, WRIST_VALUES, hand_state, hand_step
 from handloom.geometry.lens import Lens
-from handloom.lerobot.hand_layout import hands_task
+from handloom.lerobot.hand_tasks import hands_task
 from handloom.video.images import Rgb
 
 

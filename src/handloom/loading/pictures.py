@@ -12,7 +12,7 @@ from handloom.errors import BadInput, HandloomError
 from handloom.lerobot.layout import is_depth
 from handloom.loading.frames import Frames, Size
 from handloom.loading.index import Index
-from handloom.video.images import Rgb, decode_image
+from handloom.video.images import Rgb, decode_image, resized
 
 
 class Pictures:
@@ -40,8 +40,7 @@ class Pictures:
             pictures = (decode_image(index.others[camera][row]["bytes"].as_py(), row - first) for row in rows.tolist())
         try:
             for rgb in pictures:
-                fits = self.size in (None, rgb.shape[1::-1])
-                yield rgb if fits else cv2.resize(rgb, self.size, interpolation=cv2.INTER_AREA)
+                yield resized(rgb, self.size) if self.size and self.size != rgb.shape[1::-1] else rgb
         except BadInput as error:
             raise HandloomError(f"{index.root}: episode {episode}, {camera}: {error}") from error
 

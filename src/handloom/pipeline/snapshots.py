@@ -11,21 +11,16 @@ import numpy as np
 
 from handloom.episode import Clip
 from handloom.errors import BadInput
-from handloom.files import atomic, digest
+from handloom.files import atomic
 from handloom.pipeline.executor import Workers, in_order
 from handloom.pipeline.records import Row
 from handloom.pipeline.settings import Settings
 from handloom.pipeline.survey import Surveyed, load
-from handloom.pipeline.workspace import Workspace
+from handloom.pipeline.workspace import SNAPSHOTS_A_RULE, Workspace
 from handloom.sources.videos import Source
 from handloom.video.probe import probe
 
-PER_RULE, SIDE_PX = 4, 320
-
-
-def snapshot_path(workspace: Workspace, rejection: Row) -> Path:
-    times_s = (None if (each := rejection.get(key)) is None else float(each) for key in ("start_s", "end_s"))
-    return workspace.snapshots / f"{digest(rejection.get('content_id'), *times_s)}.jpg"
+SIDE_PX = 320
 
 
 def take_snapshots(
@@ -39,8 +34,8 @@ def take_snapshots(
     for row in rejections:
         by_rule[row["rule"]] += [row] * (row.get("content_id") in surveyed)
     for rows in by_rule.values():
-        for row in rows[:: max(len(rows) // PER_RULE, 1)][:PER_RULE]:
-            if not (path := snapshot_path(workspace, row)).exists():
+        for row in rows[:: max(len(rows) // SNAPSHOTS_A_RULE, 1)][:SNAPSHOTS_A_RULE]:
+            if not (path := workspace.snapshot(row)).exists():
                 middle_s = None if row["start_s"] is None else (row["start_s"] + row["end_s"]) / 2
                 by_input[row["content_id"]][path] = middle_s
 

@@ -4,10 +4,11 @@ import hashlib
 import json
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +16,8 @@ from handloom.errors import HandloomError
 from handloom.files import PARTIAL, digest, link, write_json
 from handloom.lerobot.layout import RUN_FILE
 from handloom.sources.videos import OWN_FOLDER_MARK
+
+SNAPSHOTS_A_RULE = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Workspace:
     @property
     def snapshots(self) -> Path:
         return self.folder / "snapshots"
+
+    def snapshot(self, rejection: Mapping[str, Any]) -> Path:
+        times_s = (None if (each := rejection.get(key)) is None else float(each) for key in ("start_s", "end_s"))
+        return self.snapshots / f"{digest(rejection.get('content_id'), *times_s)}.jpg"
 
     def of_input(self, content_id: str) -> Path:
         return self.folder / "inputs" / content_id

@@ -10,8 +10,7 @@ from handloom.lerobot.findings import grouped
 from handloom.pipeline.inspection.scan import Scan
 from handloom.pipeline.inventory import take_inventory
 from handloom.pipeline.records import Records, Row
-from handloom.pipeline.snapshots import PER_RULE, snapshot_path
-from handloom.pipeline.workspace import Workspace
+from handloom.pipeline.workspace import SNAPSHOTS_A_RULE, Workspace
 
 LISTED = 20
 
@@ -53,12 +52,12 @@ def examples(root: Path, records: Records, folder: Path) -> list[dict[str, Any]]
     chosen: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for row in records.rejections:
         with_picture, without = chosen[row["rule"]]
-        if len(with_picture) < PER_RULE and pictured and (path := snapshot_path(workspace, row)) in pictured:
+        if len(with_picture) < SNAPSHOTS_A_RULE and pictured and (path := workspace.snapshot(row)) in pictured:
             shutil.copyfile(path, folder / path.name)
             with_picture.append(row | {"picture": path.name})
-        elif len(without) < PER_RULE:
+        elif len(without) < SNAPSHOTS_A_RULE:
             without.append(row | {"picture": None})
     return [
-        {"rule": rule, "count": count, "rows": [*chosen[rule][0], *chosen[rule][1]][:PER_RULE]}
+        {"rule": rule, "count": count, "rows": [*chosen[rule][0], *chosen[rule][1]][:SNAPSHOTS_A_RULE]}
         for rule, count in counts.most_common()
     ]

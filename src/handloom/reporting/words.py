@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from handloom.lerobot.hand_layout import captions_of
+from handloom.lerobot.hand_tasks import captions_of
 from handloom.lerobot.read import Reader
 from handloom.pipeline.records import Records
 from handloom.reporting.episodes import recorded_spans, task_spans

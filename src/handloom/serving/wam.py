@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from jaxtyping import Float, UInt8
@@ -24,6 +23,7 @@ from handloom.models.wam import backbone
 from handloom.models.wam.model import Wam
 from handloom.models.wam.sampler import Dream, speed_up
 from handloom.models.wam.settings import VALUES
+from handloom.video.images import resized
 
 Pictures = Mapping[View, UInt8[np.ndarray, "_frame _y _x 3"]]
 
@@ -114,7 +114,7 @@ class WorldPolicy:
     def canvas(self, pictures: Pictures) -> torch.Tensor:
         size, stacks = view_size(self.settings.canvas, len(self.source["views"])), {}
         for view in self.source["views"]:
-            small = [cv2.resize(rgb, size, interpolation=cv2.INTER_AREA) for rgb in pictures[view]]
+            small = [resized(rgb, size) for rgb in pictures[view]]
             stack = np.ascontiguousarray(np.transpose(small, (0, 3, 1, 2)))
             stacks[view] = cropped(stack, np.full(2, 0.5)) if self.facts["training"]["augment"] else stack
         return torch.from_numpy(tiled(stacks, self.settings.canvas)).to(self.device)[None]

@@ -9,6 +9,13 @@ from handloom.errors import COPY_AGAIN, BadInput
 Rgb = UInt8[np.ndarray, "height width 3"]
 
 
+def resized(rgb: Rgb, size: tuple[int, int]) -> np.ndarray:
+    """By area. OpenCV halves many times as fast as it scales by any other factor, so most of the way is halving."""
+    while all(side % 2 == 0 and side >= 3.5 * wanted for side, wanted in zip(rgb.shape[1::-1], size, strict=True)):
+        rgb = cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
+
+
 def decode_image(content: bytes | np.ndarray, row: int, *, keep_depth: bool = False) -> np.ndarray:
     """RGB from a JPEG or PNG, which may be padded with zeros."""
     mode = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH if keep_depth else cv2.IMREAD_COLOR

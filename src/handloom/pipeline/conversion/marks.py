@@ -13,7 +13,7 @@ from pydantic import Field, StringConstraints, ValidationError, model_validator
 from handloom.config import AnyCase, Strict, explained
 from handloom.episode import runs
 from handloom.errors import HandloomError
-from handloom.lerobot.hand_layout import captions_of, hands_task
+from handloom.lerobot.hand_tasks import captions_of, hands_task
 from handloom.lerobot.read import Reader
 from handloom.pipeline.records import Records, Row
 

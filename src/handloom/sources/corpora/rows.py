@@ -15,6 +15,7 @@ from handloom.errors import HandloomError
 Row = dict[str, Any]
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 MAX_TITLE_LINES = 20
 MAX_LINE_CHARACTERS = 1 << 20
 _CLOCK = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s*s?", re.IGNORECASE)

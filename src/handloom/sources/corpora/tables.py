@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from handloom.errors import HandloomError
-from handloom.sources.corpora.rows import JSON_SUFFIXES, TEXT_SUFFIXES, Row, plain, rows, seconds
+from handloom.sources.corpora.rows import JSON_SUFFIXES, SPREADSHEETS, TEXT_SUFFIXES, Row, plain, rows, seconds
 from handloom.sources.corpora.samples import Sample, Shelf, whole
 from handloom.sources.logs import Take, refused
 from handloom.sources.videos import natural
 
-SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _YES = ("1", "true", "yes", "y", "x")
 
 
