@@ -46,10 +46,12 @@ def prepare(folder):
 
 
 def save_review(folder):
-    """The documented file, with this dataset's key."""
+    """The documented file, with this dataset's key and span."""
     review = json.loads(re.search(r"```json(.*?)```", (ROOT / "docs/report.md").read_text(), re.S)[1])
     reader = Reader(folder / "data/kitchen")
     review["marks"][0]["key"] = episode_keys(reader, Records.of(reader))[0]
+    span = Records.of(reader).spans[0]
+    review["marks"][0]["span"] |= {"hand": span["hand"], "start": span["start_frame"], "stop": span["end_frame"]}
     (folder / "review.json").write_text(json.dumps(review))
 
 

@@ -88,7 +88,8 @@ def test_kills_redo_nothing_that_was_done_and_leave_no_workers(start, tmp_path, 
 
 
 def test_ctrl_c_ends_quietly_and_rejects_nothing(start, tmp_path, unbroken):
-    process = start(start_new_session=True)
+    # A shell's background job ignores the signal, and would hand that on.
+    process = start(start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(process, tmp_path)
     os.killpg(process.pid, signal.SIGINT)
     assert "Traceback" not in process.communicate(timeout=30)[1]

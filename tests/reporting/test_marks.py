@@ -32,7 +32,11 @@ def test_a_bad_span_is_cut_out_with_its_pictures_and_is_accounted_for(hands, tmp
     own = [row for row in records(hands, "spans") if row["episode_index"] == last["episode_index"]]
     first, bad = sorted(own, key=lambda row: row["start_frame"])[:2]
     review = save(
-        tmp_path / "r.json", hands, on(bad, bad=True), on(first, caption="=Wave."), {"episode": 0, "bad": True}
+        tmp_path / "r.json",
+        hands,
+        on(bad, bad=True),
+        on(first | {"caption": "Since rewritten"}, caption="=Wave."),
+        {"episode": 0, "bad": True},
     )
     handloom.convert(hands, new := tmp_path / "new", review=review)
     before, after = records(new, "sources")[-2:]
@@ -50,6 +54,8 @@ def test_a_bad_span_is_cut_out_with_its_pictures_and_is_accounted_for(hands, tmp
     (tally,) = take_inventory(records(new, "sources"), records(new, "rejections")).values()
     assert tally.kept_s + sum(tally.rejected_s.values()) == pytest.approx(18)
     assert not handloom.check(new).reports[0].defects
+    with pytest.raises(HandloomError, match="has no span from row 1 to"):
+        handloom.convert(hands, tmp_path / "no", review=save(review, hands, on(bad | {"start_frame": 1}, bad=True)))
 
 
 @pytest.mark.parametrize("version", ["v2.1", "v3.0"])

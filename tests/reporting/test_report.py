@@ -145,3 +145,9 @@ def test_every_real_dataset_gets_a_report(data, tmp_path):
         assert reported.figures["actions"], root.name
         has_videos = reported.videos or list((tmp_path / root.name).glob("assets/*.mp4"))
         assert bool(has_videos) == (root / "videos").exists(), root.name
+
+
+def test_a_run_on_a_sample_shows_its_rejections_too(hands, tmp_path):
+    inputs = hands.with_name("reviewed-inputs")
+    summary = handloom.curate(inputs, tmp_path / "a.b", motion=inputs, objects="none", workers=0, sample=3)
+    assert "<img" in handloom.report(summary.out, tmp_path / "report").page.read_text()

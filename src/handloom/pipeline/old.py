@@ -17,9 +17,7 @@ from handloom.video.remux import Excerpt
 class OldDataset:
     def __init__(self, root: Path) -> None:
         self.root, self.records = root, Records.read(root)
-        self.spans = defaultdict(list)
-        for span in self.records.spans:
-            self.spans[span["episode_index"]].append(span)
+        self.spans = self.records.spans_by_episode()
         self.episodes: dict[str, list[Row]] = defaultdict(list)  # by content id
         for row in self.records.sources:
             self.episodes[row["content_id"]].append(row)

@@ -1,6 +1,7 @@
 """`meta/handloom/`: where each episode came from, its spans, and what was left out."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -87,6 +88,12 @@ class Records:
             return cls()
         stated = [(row["episode_index"], row["length"]) for row in records.sources]
         return records if stated == [(entry.index, entry.length) for entry in reader.listed] else cls()
+
+    def spans_by_episode(self) -> dict[int, list[Row]]:
+        spans = defaultdict(list)
+        for row in self.spans:
+            spans[row["episode_index"]].append(row)
+        return spans
 
     def write_table(self, name: str, folder: Path) -> None:
         pq.write_table(pa.Table.from_pylist(getattr(self, name), SCHEMAS[name]), folder / f"{name}.parquet")

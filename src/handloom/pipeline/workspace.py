@@ -24,6 +24,12 @@ SNAPSHOTS_A_RULE = 4
 class Workspace:
     out: Path
 
+    @classmethod
+    def of(cls, dataset: Path) -> "Workspace":
+        """The one that made it. A run on a sample leaves its dataset inside."""
+        root = dataset.resolve()
+        return cls(root.parent.with_suffix("") if (root.name, root.parent.suffix) == ("sample", ".work") else root)
+
     @property
     def folder(self) -> Path:
         return self.out.with_name(f"{self.out.name}.work")

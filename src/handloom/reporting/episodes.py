@@ -43,12 +43,8 @@ def task_spans(block: Block, tasks: dict[int, str]) -> list[list[list[Any]]]:
 
 
 def recorded_spans(records: Records) -> dict[int, list[list[Any]]]:
-    spans = defaultdict(list)
-    for row in records.spans:
-        spans[row["episode_index"]].append(
-            [row[key] for key in ("hand", "start_frame", "end_frame", "caption", "author")]
-        )
-    return spans
+    keys = "hand", "start_frame", "end_frame", "caption", "author"
+    return {index: [[row[key] for key in keys] for row in rows] for index, rows in records.spans_by_episode().items()}
 
 
 class Episodes:

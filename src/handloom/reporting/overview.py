@@ -47,7 +47,7 @@ def figures(found: Scan, records: Records, task_s: dict[str, float]) -> dict[str
 
 def examples(root: Path, records: Records, folder: Path) -> list[dict[str, Any]]:
     """Each rule's count and a few of its rejections, those first of which `curate` has left a picture."""
-    workspace, counts = Workspace(root.resolve()), Counter(row["rule"] for row in records.rejections)
+    workspace, counts = Workspace.of(root), Counter(row["rule"] for row in records.rejections)
     pictured = set(workspace.snapshots.glob("*.jpg"))
     chosen: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for row in records.rejections:

@@ -16,7 +16,7 @@ from handloom.lerobot.layout import INDEX_FEATURES, Features, is_numeric
 from handloom.lerobot.modality import task_columns
 from handloom.lerobot.schema import conform, make_loadable
 from handloom.lerobot.tables import shaped, to_column, whole
-from handloom.pipeline.conversion.marks import MarkedSpan, corrected
+from handloom.pipeline.conversion.marks import Marked, corrected
 from handloom.pipeline.conversion.parts import Part
 from handloom.pipeline.inspection.merging import SOURCE_TIME, order_of
 from handloom.quality.gauges import Gauge
@@ -65,21 +65,21 @@ def recaptioned(part: Part, block: Block) -> Block:
     speaks = features.get(PERSISTENT, {}).get("dtype") == "language"
     said, free = [], count(max([0, *reader.tasks]) + 1)
 
-    def renamed(span: MarkedSpan, caption: str, old: int) -> int:
-        if old not in reader.tasks or (text := corrected(reader.tasks[old], span, caption)) == reader.tasks[old]:
-            return old
-        number = next(free)
-        reader.tasks[number] = text
+    def renamed(hand: str, old: str, new: str, number: int) -> int:
+        if number in reader.tasks and (text := corrected(reader.tasks[number], hand, old, new)) != reader.tasks[number]:
+            reader.tasks[number := next(free)] = text
         return number
 
     for position, entry in enumerate(block.entries):
-        rows, marked = block.rows(position), part.marked.get(entry.index)
+        rows, marked = block.rows(position), part.marked.get(entry.index, Marked())
         language = whole(block.table[PERSISTENT][rows]) if speaks else None
-        for span, caption in marked.corrections if marked else ():
+        for span, new in marked.corrections:
+            task = reader.tasks.get(int(columns["task_index"][rows.start + span.start, 0]), "")
+            old = task if (recorded := marked.caption_of(span)) is None else recorded
             for own in (numbers[rows][span.start : span.stop] for numbers in columns.values()):
-                own[:] = renumbered(own, partial(renamed, span, caption))
+                own[:] = renumbered(own, partial(renamed, span.hand, old, new))
             if language is not None:
-                language = _resaid(language, span, caption, reader.fps).cast(language.type)
+                language = _resaid(language, span.start, old, new, reader.fps).cast(language.type)
         said.append(language)
     for name, numbers in columns.items():
         block = block.with_column(
@@ -89,12 +89,12 @@ def recaptioned(part: Part, block: Block) -> Block:
     return block.with_column(PERSISTENT, pa.concat_arrays(said)) if speaks else block
 
 
-def _resaid(column: pa.Array, span: MarkedSpan, caption: str, fps: float) -> pa.Array:
+def _resaid(column: pa.Array, row: int, old: str, new: str, fps: float) -> pa.Array:
     def resaid(said: dict[str, Any]) -> dict[str, Any]:
-        is_meant = said["content"] == span.caption and round(said["timestamp"] * fps) == span.start
-        return said | {"content": caption} if is_meant else said
+        is_meant = said["content"] == old and round(said["timestamp"] * fps) == row
+        return said | {"content": new} if is_meant else said
 
-    return language_column(PERSISTENT, [list(map(resaid, row or [])) for row in column.to_pylist()])
+    return language_column(PERSISTENT, [list(map(resaid, own or [])) for own in column.to_pylist()])
 
 
 def _aligned(block: Block, name: str, gauges: list[Gauge]) -> np.ndarray:

@@ -27,7 +27,7 @@ class MarkedSpan(Strict):
     hand: Annotated[Literal["left", "right", "both"], AnyCase]
     start: int = Field(ge=0)
     stop: int = Field(ge=1)
-    caption: str  # as it was seen
+    caption: str = ""  # as it was seen, for people. A later run may have written another
 
     def is_in(self, row: Row) -> bool:
         return (row.get("hand"), row.get("start_frame"), row.get("end_frame")) == (self.hand, self.start, self.stop)
@@ -39,6 +39,10 @@ class Mark(Strict):
     span: MarkedSpan | None = None
     bad: bool = False
     caption: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        return (self.key, self.span.hand, self.span.start, self.span.stop) if self.span else (self.key,)
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -85,6 +89,9 @@ class Marked:
     def corrections(self) -> list[tuple[MarkedSpan, str]]:
         return [(mark.span, mark.caption) for mark in self.marks if mark.span and mark.caption and not mark.bad]
 
+    def caption_of(self, span: MarkedSpan) -> str | None:
+        return next((row["caption"] for row in self.spans if span.is_in(row)), None)
+
     def pieces(self, start: int, stop: int, fps: float) -> list[tuple[int, int]]:
         """What stays of these rows. Other trainers ignore masks, so a bad span is cut out."""
         if not self.bad_spans:
@@ -104,12 +111,12 @@ class Marked:
         return row
 
 
-def corrected(task: str, span: MarkedSpan, caption: str) -> str:
+def corrected(task: str, hand: str, old: str, new: str) -> str:
     """A task that does not quote the caption, as one from `curate --task`, stays."""
-    if task == span.caption:
-        return caption
-    if (hands := captions_of(task)) and span.hand != "both" and hands[span.hand == "right"] == span.caption:
-        return hands_task(hands[0], caption) if span.hand == "right" else hands_task(caption, hands[1])
+    if task == old:
+        return new
+    if (hands := captions_of(task)) and hand != "both" and hands[hand == "right"] == old:
+        return hands_task(hands[0], new) if hand == "right" else hands_task(new, hands[1])
     return task
 
 
@@ -127,7 +134,7 @@ def read_review(path: Path) -> list[Mark]:
 
 def find_marked(files: Iterable[Path], readers: Sequence[Reader]) -> list[dict[int, Marked]]:
     """For each dataset, by episode. Where two files mark one thing, the later counts."""
-    latest = {(mark.key, mark.span): (path, mark) for path in files for mark in read_review(path)}
+    latest = {mark.subject: (path, mark) for path in files for mark in read_review(path)}
     by_key: dict[str, list[tuple[Path, Mark]]] = defaultdict(list)
     for path, mark in latest.values():
         by_key[mark.key].append((path, mark))
@@ -135,15 +142,20 @@ def find_marked(files: Iterable[Path], readers: Sequence[Reader]) -> list[dict[i
     unmatched = dict(by_key)
     for reader, own in zip(readers if by_key else (), found, strict=False):
         records, lengths = Records.of(reader), {entry.index: entry.length for entry in reader.entries}
+        spans = records.spans_by_episode()
         for index, key in episode_keys(reader, records).items():
             for path, mark in by_key.get(key, ()):
-                if mark.span and not mark.span.start < mark.span.stop <= (lengths.get(index) or mark.span.stop):
-                    raise HandloomError(f"{path}: a span of episode {mark.episode} lies outside it. Mark it again.")
-                own.setdefault(index, Marked()).marks.append(mark)
+                marked = own.setdefault(index, Marked(spans=spans[index]))
+                if (span := mark.span) and not (
+                    any(map(span.is_in, marked.spans))
+                    if marked.spans
+                    else span.start < span.stop <= (lengths.get(index) or span.stop)
+                ):
+                    raise HandloomError(
+                        f"{path}: episode {mark.episode} has no span from row {span.start} to {span.stop}. Undo it."
+                    )
+                marked.marks.append(mark)
             unmatched.pop(key, None)
-        for row in records.spans:
-            if row["episode_index"] in own:
-                own[row["episode_index"]].spans.append(row)
     for path, mark in (marks[0] for marks in unmatched.values()):
         raise HandloomError(
             f"{path}: marks an episode {mark.episode} that is not in this dataset, or has changed since. "
