@@ -11,6 +11,18 @@ import pytest
 
 pytestmark = pytest.mark.peers
 ROOT, UV = Path(__file__).parents[2], Path(sys.executable).with_name("uv")
+OFFLINE = """
+import socket, sys
+
+tries = []
+
+def refuse(event, details):
+    if event == "socket.getaddrinfo":
+        tries.append(details)  # Hugging Face's client asks once for a list of its own, and does without
+        raise socket.gaierror("offline") if len(tries) == 1 else SystemExit(f"It needs the network: {tries}")
+
+sys.addaudithook(refuse)
+"""
 
 
 def call(*command, **options):
@@ -51,10 +63,10 @@ def clip(tmp_path_factory):
 def test_it_installs_and_curates_offline(packages, clip, tmp_path, version, kind):
     python = call(sys.executable, Path(__file__).with_name("find_python.py"), version)
     call(UV, "venv", "--python", python, env := tmp_path / "env")
-    call(UV, "pip", "install", "--no-compile-bytecode", "--python", env, packages[kind])
-    # The guard is the environment's own, so that workers have it too.
-    guard = "import sys; sys.addaudithook(lambda event, _: event == 'socket.getaddrinfo' and sys.exit('went online'))"
-    (env / f"lib/python{version}/site-packages/offline.pth").write_text(guard)
+    call(UV, "pip", "install", "--python", env, packages[kind], env=os.environ | {"UV_COMPILE_BYTECODE": "0"})
+    # The environment's own, so that workers are offline too.
+    (site := env / f"lib/python{version}/site-packages").joinpath("offline.py").write_text(OFFLINE)
+    (site / "offline.pth").write_text("import offline")
     options = {"cwd": tmp_path, "env": {name: each for name, each in os.environ.items() if name != "PYTHONPATH"}}
     said = call(env / "bin/handloom", "curate", clip, "-o", "data", *["--objects", "none"] * (kind == "git"), **options)
     assert "Kept      1 episode" in said

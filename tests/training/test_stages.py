@@ -190,7 +190,8 @@ def test_two_processes_equal_one_on_a_mixture_with_video_alone(demonstrations, t
     data = mixed(
         tmp_path / "m.toml", demonstrations, relabelled(demonstrations, tmp_path / "video", "general", actions=False)
     )
-    settings = QUICK | {"preset": "tiny", "steps": 4, "micro_batch": 2, "half_weights": half_weights, "latents": True}
+    settings = QUICK | {"preset": "tiny", "steps": 4, "micro_batch": 2, "latents": True}
+    settings |= {"half_weights": half_weights, "muon": not half_weights}
     (tmp_path / "c.toml").write_text(tomli_w.dumps(settings))
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "handloom"]

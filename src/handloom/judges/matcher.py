@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from handloom.arrays import load_npy
 from handloom.files import atomic, digest, user_cache
 from handloom.judges.loading import Place, load, public_name, unit_vectors
 
@@ -33,7 +34,7 @@ class Matcher:
             if not path.exists():
                 with atomic(path) as scratch:
                     np.save(scratch, self.place.run(_embed_texts, self.model, texts))
-        return np.load(path)
+        return load_npy(path)
 
     def pictures(self, pictures: Iterable[np.ndarray]) -> Float[np.ndarray, "picture feature"]:
         remaining = iter(pictures)

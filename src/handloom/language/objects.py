@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from scipy.special import softmax
 
+from handloom.arrays import load_npy
 from handloom.drawing.overlays import Projector
 from handloom.episode import HEAD, Clip, Episode, Span
 from handloom.files import atomic, digest
@@ -73,7 +74,7 @@ class NameObjects:
         if not path.exists():
             with atomic(path) as scratch:
                 np.save(scratch, self.matcher.pictures(_crops(episode, distinct, self.decoders)))
-        embeddings = np.load(path)[[bisect_left(distinct, glance) for glance in glances]]
+        embeddings = load_npy(path)[[bisect_left(distinct, glance) for glance in glances]]
         return softmax(SHARPNESS * embeddings @ self._phrases.T, -1) @ np.eye(len(THINGS) + 1)[_THING_OF_LOOK]
 
     @cached_property

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
+from handloom.arrays import open_npz
 from handloom.episode import nearest_valid, runs
 from handloom.errors import BadInput
 from handloom.geometry.arms import LEFT, RIGHT
@@ -41,7 +42,7 @@ def find_given(folder: Path, name: str) -> Path:
 
 def read_given(path: Path, video: Video) -> Given:
     try:
-        with np.load(path) as file:
+        with open_npz(path) as file:
             return _parse(file, video)
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise BadInput("motion", f"has an unusable motion file, {path.name}: {error}. See docs/format.md.") from error

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Int
 
+from handloom.arrays import open_npz
 from handloom.files import atomic
 from handloom.motion.background import BackgroundFollower
 from handloom.motion.follow import HandFollower
@@ -44,7 +45,7 @@ class Observations:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with np.load(path) as file:
+        with open_npz(path) as file:
             return cls(**file)
 
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from handloom.arrays import open_npz
 from handloom.files import atomic
 from handloom.geometry.arms import LEFT, RIGHT
 from handloom.geometry.hand import ANGLES, Skeleton, vitra_angles
@@ -102,7 +103,7 @@ class Motion:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with np.load(path) as file:
+        with open_npz(path) as file:
             (fx, _, cx), (_, fy, cy), _ = file["intrinsics"].tolist()
             width, height = file["image_size"].tolist()
             return cls(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from handloom.arrays import open_npz
 from handloom.episode import Clip, Episode
 from handloom.files import atomic, digest, write_json
 from handloom.judges.matcher import Matcher
@@ -83,7 +84,7 @@ class StoreEmbeddings:
         path = clip.files[0].with_name(f"seen-{digest(clip.files[0].name, self.matcher.model)}.npz")
         known = {}
         if path.exists():
-            with np.load(path) as stored:
+            with open_npz(path) as stored:
                 known = dict(zip(stored["numbers"].tolist(), stored["vectors"], strict=True))
         if new := sorted(set(glimpses) - known.keys()):
             known |= zip(new, self.matcher.pictures(map(clip.glimpse, new)), strict=True)

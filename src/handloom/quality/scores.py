@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
+from handloom.arrays import open_npz
 from handloom.episode import Clip
 from handloom.files import atomic
 from handloom.quality.cameras import THUMBNAIL, brightness, to_full_range
@@ -42,7 +43,7 @@ class Scores:
         """Of blocks that follow each other. Each block but the first starts with the last row of the one before."""
         parts: dict[str, list[np.ndarray]] = {field.name: [] for field in fields(cls) if field.name != "files"}
         for number, path in enumerate(paths):
-            with np.load(path) as stored:
+            with open_npz(path) as stored:
                 rows_before, repeated = sum(map(len, parts["motion"])), min(number, 1)
                 for name in ("thumbnails", "motion", "fine", "coarse"):
                     parts[name].append(stored[name][repeated:])
