@@ -267,11 +267,12 @@ def cache(
     """Store frames at training size, so that they load many times as fast."""
     from handloom.cli import mixtures
 
-    if (preset or stage or config or latents) and (size or model not in (None, "wam")):
+    as_trained = bool(preset or stage or config or latents)
+    if as_trained and (size or model not in (None, "wam")):
         raise typer.BadParameter("--preset, --stage, --config and --latents are wam's. Leave out --model and --size.")
     with progress_bar() as progress:
         canvas = None
-        if preset or stage or config or latents:
+        if as_trained:
             from handloom.training import encoding
 
             prepared = encoding.prepare(data, config, {"preset": preset, "stage": stage}, latents, progress)

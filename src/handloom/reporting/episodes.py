@@ -7,7 +7,7 @@ import json
 from collections import Counter, defaultdict
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,18 @@ def recorded_spans(records: Records) -> dict[int, list[list[Any]]]:
     return {index: [[row[key] for key in keys] for row in rows] for index, rows in records.spans_by_episode().items()}
 
 
+class Line(NamedTuple):
+    """Of the list. Texts go by their numbers."""
+
+    episode: int
+    rows: int
+    quality: float
+    part: int
+    source: int
+    captions: list[int]
+    rules: list[int]  # that it breaks
+
+
 class Episodes:
     def __init__(self, reader: Reader, records: Records, folder: Path) -> None:
         self.reader, self.folder, self.cameras = reader, folder, Cameras(reader, folder)
@@ -55,7 +67,7 @@ class Episodes:
         self.captions: Counter[str] = Counter()
         self.task_s: dict[str, float] = defaultdict(float)
         self.texts: dict[str, int] = {}
-        self.listed: list[list[Any]] = []  # number, rows, quality, part, source, texts, rules broken
+        self.listed: list[Line] = []
         self.parts = 0
 
     def _text(self, text: str) -> int:
@@ -86,7 +98,7 @@ class Episodes:
                 self.task_s[text] += (stop - start) / self.reader.fps
             said = [*dict.fromkeys(self._text(span[3] or "") for span in spans)]
             name, rules = self._text(source.get("source") or ""), sorted({self._text(rule) for rule, _ in flaws})
-            self.listed.append([entry.index, rows, float(shares[position]), self.parts, name, said, rules])
+            self.listed.append(Line(entry.index, rows, float(shares[position]), self.parts, name, said, rules))
         content = {"episodes": episodes, "arrays": {key: packed(key, values) for key, values in motion.items()}}
         write_script(self.folder, f"part-{self.parts}", content)
         self.parts += 1
@@ -97,9 +109,9 @@ class Episodes:
         for finding in self.reader.findings:
             for index in () if finding.note else finding.episodes:
                 broken[index].add(self._text(finding.rule))
-        for line in self.listed:
-            line[6] = sorted({*line[6], *broken.get(line[0], ())})
-            line[2] = round(line[2] / 2 ** len(line[6]), 3)
+        for place, line in enumerate(self.listed):
+            rules = sorted({*line.rules, *broken.get(line.episode, ())})
+            self.listed[place] = line._replace(rules=rules, quality=round(line.quality / 2 ** len(rules), 3))
         content = about | {"fps": self.reader.fps, "cameras": self.cameras.names, "texts": list(self.texts)}
         content |= {"id": next(iter(self.keys.values()), ""), "episodes": self.listed}
         write_script(self.folder, "list", content | {"skeleton": {"parents": PARENTS.tolist(), "palm": PALM}})

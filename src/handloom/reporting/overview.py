@@ -2,7 +2,6 @@
 
 import shutil
 from collections import Counter, defaultdict
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from handloom.pipeline.records import Records, Row
 from handloom.pipeline.workspace import SNAPSHOTS_A_RULE, Workspace
 
 LISTED = 20
+TOLD = ("rule", "finding", "note", "breaks", "file", "column", "episodes", "remedy")  # of a finding
 
 
 def _largest(seconds: dict[str, float]) -> list[dict[str, Any]]:
@@ -37,11 +37,7 @@ def figures(found: Scan, records: Records, task_s: dict[str, float]) -> dict[str
         "by_source": _largest(source_s),
         "by_task": _largest(task_s),
         "inventory": {corpus: tally.as_json() for corpus, tally in inventory.items()},
-        "findings": [
-            {key: asdict(each)[key] for key in ("rule", "finding", "note", "breaks", "file", "column", "episodes")}
-            | {"remedy": each.remedy}
-            for each in findings
-        ],
+        "findings": [{key: getattr(each, key) for key in TOLD} for each in findings],
     }
 
 

@@ -82,10 +82,7 @@ def recaptioned(part: Part, block: Block) -> Block:
                 language = _resaid(language, span.start, old, new, reader.fps).cast(language.type)
         said.append(language)
     for name, numbers in columns.items():
-        block = block.with_column(
-            name,
-            to_column(numbers, {"dtype": "int64", "shape": features.get(name, INDEX_FEATURES["task_index"])["shape"]}),
-        )
+        block = block.with_column(name, to_column(numbers, features[name] | {"dtype": "int64"}))
     return block.with_column(PERSISTENT, pa.concat_arrays(said)) if speaks else block
 
 

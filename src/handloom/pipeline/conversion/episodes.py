@@ -128,10 +128,8 @@ class Copier:
                 if fit.step != 1 or fit.sizes:
                     own = fit.motion(table[rows], kept, own, features)
                 own_tasks, listed = tasks[rows][kept], [self.text(text) for text in entry.tasks]
-                if marked:  # what rows said may be cut out or corrected
-                    old = {self.text(self.reader.tasks.get(n)) for n in np.unique(seen.numbers("task_index")[rows])}
-                    new = [self.writer.tasks[number] for number in dict.fromkeys(own_tasks.tolist())]
-                    listed = new + [text for text in listed if text not in old]
+                if marked:
+                    listed = self._relisted(listed, seen.numbers("task_index")[rows], own_tasks)
                 if request.tasks_from == "episodes" and listed and self.writer.tasks[own_tasks[0]] not in listed:
                     own_tasks = np.full(len(kept), self.writer.task_index(listed[0]))
                 data = EpisodeData(
@@ -143,6 +141,12 @@ class Copier:
                     extras=extras,
                 )
                 yield Cut(entry, start, stop, data)
+
+    def _relisted(self, listed: list[str], before: np.ndarray, after: np.ndarray) -> list[str]:
+        """What rows said may be cut out or corrected. `before` are the reader's numbers, and `after` the writer's."""
+        old = {self.text(self.reader.tasks.get(number)) for number in np.unique(before)}
+        new = [self.writer.tasks[number] for number in dict.fromkeys(after.tolist())]
+        return new + [text for text in listed if text not in old]
 
     def _annotation_number(self, old: int) -> int:
         return self._task_number(old) if old >= 0 and old in self.reader.tasks else old
